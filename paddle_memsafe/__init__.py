@@ -1,0 +1,38 @@
+"""Predict, prevent and explain out-of-memory failures in PaddleDetection and PaddleOCR.
+
+Public names load on first use, so importing this package needs neither Paddle nor NumPy.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import BudgetError, MemSafeError
+
+if TYPE_CHECKING:
+    from .integrations import disable as disable
+    from .integrations import enable as enable
+    from .masks import RleMasks as RleMasks
+    from .masks import paste_masks_rle as paste_masks_rle
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "RleMasks": ".masks",
+    "disable": ".integrations",
+    "enable": ".integrations",
+    "paste_masks_rle": ".masks",
+}
+__all__ = ["BudgetError", "MemSafeError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

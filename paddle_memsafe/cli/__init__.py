@@ -1,0 +1,49 @@
+"""The `paddle-memsafe` command. Each subcommand imports its work when it runs, so `--help` is instant."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from ..errors import MemSafeError
+
+__all__ = ["main"]
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise MemSafeError(f"{message} (see {self.prog} --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="paddle-memsafe",
+        description="Predict, prevent and explain out-of-memory failures in PaddleDetection and PaddleOCR.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, example: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, epilog=f"Example: paddle-memsafe {example}")
+
+    run = command("run", "run a Python script, protected and supervised", "run tools/train.py -c model.yml --eval")
+    run.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, such as paste=chunk")
+    run.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module, as in python -m")
+    run.add_argument("script", metavar="SCRIPT [ARG]...", nargs=argparse.REMAINDER, help="the script and its arguments")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status; 2 means that it could not do the job."""
+    try:
+        args = _parser().parse_args(argv)
+        return int(importlib.import_module(f".{args.command}", __name__).main(args))
+    except MemSafeError as error:
+        print(f"paddle-memsafe: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

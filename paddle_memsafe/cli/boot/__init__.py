@@ -1,0 +1,1 @@
+"""`paddle-memsafe run` puts this folder on the script's `PYTHONPATH`."""

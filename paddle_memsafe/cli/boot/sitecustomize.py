@@ -1,0 +1,24 @@
+"""Enables paddle_memsafe as Python starts, then runs the `sitecustomize` that this file hides, if there is one."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+
+def _start() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")
+    if hidden and hidden.loader:
+        sys.modules["sitecustomize"] = importlib.util.module_from_spec(hidden)
+        hidden.loader.exec_module(sys.modules["sitecustomize"])
+    if os.environ.get("PADDLE_MEMSAFE_PREFIX") != sys.prefix:  # the script started some other Python
+        return
+    if importlib.util.find_spec("paddle_memsafe") is None:  # run from a checkout that is not installed
+        sys.path.append(os.path.normpath(os.path.join(here, "..", "..", "..")))
+    importlib.import_module("paddle_memsafe.cli.run").boot()
+
+
+if __name__ == "sitecustomize":
+    _start()

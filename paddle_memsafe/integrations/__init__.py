@@ -1,0 +1,44 @@
+"""The only code that imports or patches Paddle's trainers.
+
+Importing this is cheap and loads no NumPy, since scripts set thread counts in the environment before they import it.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from contextlib import suppress
+from typing import Any
+
+from . import patching, state
+
+__all__ = ["disable", "enable"]
+
+# The first import of the key loads the patches in the value.
+_INTEGRATIONS = {"paddle": ".framework", "ppdet": ".ppdet"}
+
+
+def enable(**settings: Any) -> None:
+    """Protect PaddleDetection and PaddleOCR in this process, whether they are imported before or after.
+
+    Keywords are those of the `memsafe` config block, and beat it. Calling again adds to the earlier keywords.
+    """
+    state.set_keywords(settings)
+    for trigger, integration in _INTEGRATIONS.items():
+        patching.before_import(trigger, functools.partial(_load, integration))
+
+
+def disable() -> None:
+    """Restore the stock code, and forget the settings given to `enable`."""
+    patching.uninstall()
+    state.reset()
+
+
+def _load(integration: str) -> None:
+    if "paddle" not in sys.modules:
+        # Paddle 2.6 exports its own zlib and C++ symbols, which crash these modules if they load after it.
+        for name in ("zlib", "pyclipper"):
+            with suppress(ImportError):
+                importlib.import_module(name)
+    patching.install(importlib.import_module(integration, __name__).PATCHES)

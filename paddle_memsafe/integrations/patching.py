@@ -1,0 +1,196 @@
+"""The one way other people's code is replaced: checked, idempotent, reversible, before or after its import."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ..errors import warn_once
+
+__all__ = ["Patch", "before_import", "install", "stock_models", "swapped", "uninstall"]
+
+
+@dataclass(frozen=True)
+class Patch:
+    """Route calls of `module.target` to `wrapper(stock, *args, **kwargs)`."""
+
+    module: str
+    target: str
+    """`function` or `Class.method`."""
+    parameters: str
+    """The expected parameter names, separated by spaces. A final `...` allows more."""
+    wrapper: Callable[..., Any]
+    protects: str
+    """What is unprotected if the code is not recognised."""
+    when: Callable[[], bool] = lambda: True
+    """Asked at each call; while it is false the call goes straight to stock."""
+    uses: str = ""
+    """Names that the stock body must mention, for wrappers that rely on how it works."""
+    optional: bool = False
+    """Some releases lack the target, so its absence is no cause for a warning."""
+    in_model: bool = False
+    """Runs inside a model's forward, so it must be out of sight while Paddle converts that to a static graph."""
+
+
+@dataclass(frozen=True)
+class _Applied:
+    patch: Patch
+    owner: Any
+    name: str
+    stock: Any
+    replacement: Any
+
+    def switch(self, on: bool) -> None:
+        old, new = (self.stock, self.replacement) if on else (self.replacement, self.stock)
+        if vars(self.owner).get(self.name) is old:  # someone may have patched over this one since
+            setattr(self.owner, self.name, new)
+
+    def switch_copies(self, on: bool) -> None:
+        """Follow `from module import function` within the same package and the main script."""
+        if isinstance(self.owner, ModuleType):
+            packages = ("__main__", self.patch.module.partition(".")[0])
+            for name, module in list(sys.modules.items()):
+                if name.partition(".")[0] in packages and module is not None:
+                    _Applied(self.patch, module, self.name, self.stock, self.replacement).switch(on)
+
+
+_patches: list[Patch] = []
+_applied: list[_Applied] = []
+_before: dict[str, Callable[[], None]] = {}
+
+
+def install(patches: Sequence[Patch]) -> None:
+    """Apply patches to modules that are imported now, and to the others as they are imported."""
+    _hook_imports()
+    for patch in patches:
+        if patch not in _patches:
+            _patches.append(patch)
+            if patch.module in sys.modules:
+                _apply(patch, sys.modules[patch.module])
+
+
+def before_import(module: str, action: Callable[[], None]) -> None:
+    """Run `action` just before `module` is imported, or now if it already is."""
+    _hook_imports()
+    if module in sys.modules:
+        action()
+    else:
+        _before[module] = action
+
+
+def uninstall() -> None:
+    """Put everything back."""
+    while _applied:
+        applied = _applied.pop()
+        applied.switch(False)
+        applied.switch_copies(False)
+    _patches.clear()
+    _before.clear()
+    if _FINDER in sys.meta_path:
+        sys.meta_path.remove(_FINDER)
+
+
+@contextmanager
+def stock_models() -> Iterator[None]:
+    """Take the `in_model` patches out for a while."""
+    hidden = [a for a in _applied if a.patch.in_model and vars(a.owner).get(a.name) is a.replacement]
+    for applied in reversed(hidden):
+        applied.switch(False)
+    try:
+        yield
+    finally:
+        for applied in hidden:
+            applied.switch(True)
+
+
+@contextmanager
+def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Give a module or an object another attribute for the length of one call."""
+    attributes = vars(owner)
+    had, old = name in attributes, attributes.get(name)
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        if had:
+            attributes[name] = old
+        else:
+            del attributes[name]
+
+
+def _apply(patch: Patch, module: ModuleType) -> None:
+    class_name, _, name = patch.target.rpartition(".")
+    owner = getattr(module, class_name, None) if class_name else module
+    stock = vars(owner).get(name) if owner is not None else None
+    if stock is None and patch.optional:
+        return
+    if stock is None or not _recognised(patch, stock):
+        warn_once(f"{patch.module}.{patch.target} is not code this version knows, so it is left alone. "
+                  f"Unprotected: {patch.protects}.")  # fmt: skip
+        return
+
+    @functools.wraps(stock)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        if patch in _patches and patch.when():
+            return patch.wrapper(stock, *args, **kwargs)
+        return stock(*args, **kwargs)
+
+    applied = _Applied(patch, owner, name, stock, replacement)
+    applied.switch(True)
+    applied.switch_copies(True)
+    _applied.append(applied)
+
+
+def _recognised(patch: Patch, stock: Any) -> bool:
+    if not inspect.isfunction(stock):
+        return False
+    found, expected = list(inspect.signature(stock).parameters), patch.parameters.split()
+    if expected[-1:] == ["..."]:
+        expected.pop()
+        found = found[: len(expected)]
+    return found == expected and set(patch.uses.split()) <= set(inspect.unwrap(stock).__code__.co_names)
+
+
+class _PatchingLoader:
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        for patch in _patches:
+            if patch.module == module.__name__:
+                _apply(patch, module)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name in _before:
+            _before.pop(name)()
+        if not any(patch.module == name for patch in _patches):
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                loader: Any = spec.loader and _PatchingLoader(spec.loader)
+                spec.loader = loader
+                return spec
+        return None
+
+
+_FINDER = _Finder()
+
+
+def _hook_imports() -> None:
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)

@@ -1,0 +1,81 @@
+"""Turns small masks into a model's `mask` output, as the `paste` setting asks. Every mask head ends here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import BudgetError
+from ...masks import RleMasks, paste_capped_rle, paste_dense, paste_masks_rle
+from ...probes.host import HostProbe
+from ...sizes import format_bytes
+from .. import state
+
+__all__ = ["Instances", "dense_output", "is_pasting", "mask_output"]
+
+
+@dataclass(frozen=True)
+class Instances:
+    """The detections of one image."""
+
+    masks: np.ndarray
+    boxes: np.ndarray
+    size: tuple[int, int]
+    input_size: tuple[int, int] | None = None
+    """The image's size inside the network, where `cap` pastes."""
+
+
+def is_pasting() -> bool:
+    """Whether to replace a stock paste now. A static graph is always built from stock code."""
+    import paddle
+
+    return state.active("paste")() and paddle.in_dynamic_mode()
+
+
+def mask_output(images: Sequence[Instances], threshold: float, dtype: str, on_cpu: bool = False) -> Any:
+    """The masks of a batch: `RleMasks`, or for `paste: chunk` the stock tensor."""
+    mode = state.settings().paste
+    if mode == "chunk":
+        return dense_output(images, threshold, dtype, on_cpu)
+    rles = []
+    for image in images:
+        if mode == "cap" and image.input_size:
+            rles += paste_capped_rle(image.masks, image.boxes, image.size, image.input_size, threshold)
+        else:
+            rles += paste_masks_rle(image.masks, image.boxes, image.size, threshold)
+    return RleMasks(rles, dtype)
+
+
+def dense_output(images: Sequence[Instances], threshold: float | None, dtype: str, on_cpu: bool) -> Any:
+    """An `[N, height, width]` tensor, padded with -1 where an image is smaller than the largest."""
+    import paddle
+
+    shape = (sum(len(image.masks) for image in images), *np.max([image.size for image in images], axis=0).tolist())
+    needed = math.prod(shape) * np.dtype(dtype).itemsize
+    too_large = BudgetError(
+        f"{shape[0]} dense masks of {shape[1]}x{shape[2]} take {format_bytes(needed)}, which does not fit in memory. "
+        "Use memsafe.paste=rle and read the model's `mask` output: the masks are the same, and never dense."
+    )
+    room = HostProbe().room()
+    if needed > room.free:
+        raise too_large
+    budget = state.settings().budget.resolve(room.total, room.free - needed)
+    try:
+        dense = np.zeros(shape, dtype)
+        start = 0
+        for image in images:
+            planes = dense[start : start + len(image.masks)]
+            height, width = image.size
+            if dense.dtype.kind != "u":
+                planes[:, height:] = planes[:, :, width:] = -1
+            paste_dense(image.masks, image.boxes, planes[:, :height, :width], threshold, max(budget, 4096))
+            start += len(planes)
+        if dense.size and (on_cpu or paddle.get_device() == "cpu"):
+            return paddle.Tensor(value=dense, place=paddle.CPUPlace(), zero_copy=True)
+        return paddle.to_tensor(dense)
+    except MemoryError:
+        raise too_large from None

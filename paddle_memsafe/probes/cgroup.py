@@ -1,0 +1,78 @@
+"""The container's memory limit and usage, from cgroup v1 or v2. Files are only ever read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+__all__ = ["Cgroup", "ContainerMemory"]
+
+
+@dataclass(frozen=True)
+class ContainerMemory:
+    limit: int
+    used: int
+    """Usage less inactive file pages, which the kernel drops before it kills anything."""
+    cache: int
+    """File pages, active or not, without shared memory."""
+    active_cache: int
+    """The part of `cache` that `used` includes."""
+
+
+@dataclass(frozen=True)
+class _Names:
+    limit: str
+    usage: str
+    events: str
+    prefix: str
+
+
+_V2 = _Names("memory.max", "memory.current", "memory.events", "")
+_V1 = _Names("memory.limit_in_bytes", "memory.usage_in_bytes", "memory.oom_control", "total_")
+
+
+class Cgroup:
+    """The memory cgroup of this process. `root` and `proc` can point at folders that imitate the kernel's."""
+
+    def __init__(self, root: Path = Path("/sys/fs/cgroup"), proc: Path = Path("/proc")) -> None:
+        self._proc = proc
+        paths = {}
+        for line in _read(proc / "self" / "cgroup").splitlines():
+            _, controllers, path = line.split(":", 2)
+            paths.update(dict.fromkeys(controllers.split(","), path))
+        self._names, top = (_V1, root / "memory") if "memory" in paths else (_V2, root)
+        parts = Path(paths.get("memory", paths.get("", "/")).lstrip("/")).parts
+        # Docker on v1 lists the host's path but mounts the container's own group at the top.
+        folders = [top.joinpath(*parts[:depth]) for depth in range(len(parts), -1, -1)]
+        self._folders = [folder for folder in folders if _read(folder / self._names.usage)]
+
+    def memory(self, ram: int) -> ContainerMemory | None:
+        """Figures for the group, this one or an ancestor, with the smallest limit; None if no limit is below `ram`."""
+        limits = [(_read(folder / self._names.limit).strip(), folder) for folder in self._folders]
+        limit, folder = min(((int(text), folder) for text, folder in limits if text.isdigit()), default=(ram, None))
+        if folder is None or limit >= ram:
+            return None
+        stat = _counters(folder / "memory.stat")
+        inactive, active = (stat.get(f"{self._names.prefix}{kind}_file", 0) for kind in ("inactive", "active"))
+        used = max(0, int(_read(folder / self._names.usage) or 0) - inactive)
+        return ContainerMemory(limit, used, inactive + active, active)
+
+    def oom_kills(self) -> int | None:
+        """How many processes the kernel has killed for memory: in this group if it says, else on the machine."""
+        for path in [folder / self._names.events for folder in self._folders[:1]] + [self._proc / "vmstat"]:
+            count = _counters(path).get("oom_kill")
+            if count is not None:
+                return count
+        return None
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _counters(path: Path) -> dict[str, int]:
+    pairs = (line.split() for line in _read(path).splitlines())
+    return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[1].isdigit()}

@@ -1,0 +1,62 @@
+"""Build an environment under .venvs/ with only Python and pip, then run a task in it.
+
+python scripts/bootstrap.py test [--paddle 2.6] [PYTEST ARG]...
+python scripts/bootstrap.py demo
+python scripts/bootstrap.py lint
+python scripts/bootstrap.py bench NAME
+"""
+
+import argparse
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+REQUIREMENTS = ROOT / "requirements"
+
+
+def environment(paddle: str) -> str:
+    """The environment's Python. It is built again when the requirements change."""
+    folder = ROOT / ".venvs" / f"paddle-{paddle}"
+    python = str(folder / ("Scripts" if os.name == "nt" else "bin") / "python")
+    inputs = b"".join(path.read_bytes() for path in [ROOT / "pyproject.toml", *sorted(REQUIREMENTS.iterdir())])
+    digest = hashlib.sha256(inputs + sys.version.encode() + bytes(ROOT)).hexdigest()
+    stamp = folder / "built-from"
+    if not stamp.exists() or stamp.read_text() != digest:
+        print(f"Installing Paddle {paddle} and the trainers into {folder.relative_to(ROOT)} ...", flush=True)
+        venv.create(folder, clear=True, with_pip=True)
+        pip = [python, "-m", "pip", "install", "--quiet", "-c", str(REQUIREMENTS / f"constraints-{paddle}.txt")]
+        subprocess.run([*pip, "-r", str(REQUIREMENTS / "dev.txt"), "-e", str(ROOT)], check=True)
+        subprocess.run([*pip, "--no-deps", "-r", str(REQUIREMENTS / "trainers.txt")], check=True)
+        stamp.write_text(digest)
+    return python
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("task", choices=["test", "demo", "lint", "bench", "install"])
+    parser.add_argument("--paddle", choices=["3.3", "2.6"], default="3.3")
+    args, rest = parser.parse_known_args()
+    if not (3, 9) <= sys.version_info[:2] <= ((3, 13) if args.paddle == "3.3" else (3, 12)):
+        parser.error(f"Paddle {args.paddle} has no build for this Python; use 3.9 to 3.12")
+    commands = {
+        "test": [["pytest", "-q", "-n", "2", *rest]],
+        "demo": [["scripts.demo", *rest]],
+        "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]],
+        "bench": [[f"benchmarks.{name}"] for name in rest],
+        "install": [],
+    }[args.task]
+    try:
+        python = environment(args.paddle)
+        for command in commands:
+            subprocess.run([python, "-m", *command], cwd=ROOT, check=True)
+    except subprocess.CalledProcessError as error:
+        return error.returncode
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

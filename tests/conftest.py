@@ -1,0 +1,36 @@
+import os
+import zlib  # noqa: F401  (Paddle 2.6 crashes if these two load after it)
+
+import pyclipper  # noqa: F401
+import pytest
+from filelock import FileLock
+from hypothesis import HealthCheck, settings
+
+import paddle_memsafe
+from paddle_memsafe import errors
+from tests.support.det_project import train_project
+from tests.support.process import ENVIRONMENT
+
+os.environ.update({key: ENVIRONMENT[key] for key in ("NO_ALBUMENTATIONS_UPDATE", "OMP_NUM_THREADS", "COLUMNS")})
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _clean_state():
+    errors._warned.clear()
+    yield
+    paddle_memsafe.disable()
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory, worker_id):
+    """A trained tiny Mask R-CNN, shared by all test workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "project"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "trained.pdparams").exists():
+            train_project(folder)
+    return folder

@@ -14,7 +14,7 @@ import numpy as np
 __all__ = ["outline_toggles"]
 
 # Pixel columns x cells handled at once. Small enough to stay in cache, large enough to hide NumPy's call overhead.
-_WORK = 1 << 14
+_WORK = 20_000
 _SAMPLES = 1 << 18
 # Keeps a blend of two negative corners negative after rounding, so neighbouring cells never disagree on a sign.
 _BELOW_ONE = 1 - 2.0**-40

@@ -12,12 +12,9 @@ from ...errors import MemSafeError, warn_once
 from ...masks import to_numpy
 from ...masks.inputs import checked_size
 from .. import state
-from ..patching import Patch
-from .pasting import Instances, dense_output, is_pasting, mask_output
+from .pasting import POST_PROCESS, Instances, dense_output, mask_output, paste_patch
 
 __all__ = ["PATCHES"]
-
-POST_PROCESS = "ppdet.modeling.post_process"
 
 _batches: dict[int, tuple[Any, Any, Any]] = {}
 """By thread: the last `origin_shape` tensor made, and the detection counts and input sizes that go with it."""
@@ -60,6 +57,19 @@ def _mask_post_process(
     return mask_output(images, self.binary_thresh, "int32", self.assign_on_cpu)
 
 
+def _forward_test(
+    stock: Callable[..., Any], self: Any, body_feats: Any, rois: Any, rois_num: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Leave out images with no detection, on which Paddle 2.6 cannot distribute boxes over pyramid levels."""
+    import paddle
+
+    counts = to_numpy(rois_num) if len(rois_num) > 1 else np.ones(1)
+    if counts.any() and not counts.all():
+        keep = paddle.to_tensor(np.flatnonzero(counts))
+        body_feats, rois_num = [paddle.gather(level, keep) for level in body_feats], paddle.gather(rois_num, keep)
+    return stock(self, body_feats, rois, rois_num, *args, **kwargs)
+
+
 def _paste_mask(
     stock: Callable[..., Any], masks: Any, boxes: Any, im_h: Any, im_w: Any, assign_on_cpu: bool = False
 ) -> Any:
@@ -75,22 +85,35 @@ def _paste_mask(
 
 
 PATCHES = [
-    Patch(POST_PROCESS, target, parameters, wrapper, protects, when=is_pasting, uses=uses, in_model=True)
-    for target, parameters, wrapper, protects, uses in (
-        (
-            "BBoxPostProcess.get_pred",
-            "self bboxes bbox_num im_shape scale_factor",
-            _get_pred,
-            "paste=cap, and batches that hold an image with no detection",
-            "origin_shape_list",
-        ),
-        (
-            "MaskPostProcess.__call__",
-            "self mask_out bboxes bbox_num origin_shape",
-            _mask_post_process,
-            "mask pasting in Mask R-CNN",
-            "paste_mask binary_thresh export_onnx assign_on_cpu",
-        ),
-        ("paste_mask", "masks boxes im_h im_w assign_on_cpu", _paste_mask, "direct calls of paste_mask", "grid_sample"),
-    )
+    paste_patch(
+        "ppdet.modeling.heads.mask_head",
+        "MaskHead.forward_test",
+        "self body_feats rois rois_num ...",
+        _forward_test,
+        "batches that hold an image with no detection",
+    ),
+    paste_patch(
+        POST_PROCESS,
+        "BBoxPostProcess.get_pred",
+        "self bboxes bbox_num im_shape scale_factor",
+        _get_pred,
+        "paste=cap, and batches that hold an image with no detection",
+        uses="origin_shape_list",
+    ),
+    paste_patch(
+        POST_PROCESS,
+        "MaskPostProcess.__call__",
+        "self mask_out bboxes bbox_num origin_shape",
+        _mask_post_process,
+        "mask pasting in Mask R-CNN",
+        uses="paste_mask binary_thresh export_onnx assign_on_cpu",
+    ),
+    paste_patch(
+        POST_PROCESS,
+        "paste_mask",
+        "masks boxes im_h im_w assign_on_cpu",
+        _paste_mask,
+        "direct calls of paste_mask",
+        uses="grid_sample",
+    ),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +15,11 @@ from ...masks import RleMasks, paste_capped_rle, paste_dense, paste_masks_rle
 from ...probes.host import HostProbe
 from ...sizes import format_bytes
 from .. import state
+from ..patching import Patch
 
-__all__ = ["Instances", "dense_output", "is_pasting", "mask_output"]
+__all__ = ["POST_PROCESS", "Instances", "dense_output", "mask_output", "paste_patch"]
+
+POST_PROCESS = "ppdet.modeling.post_process"
 
 
 @dataclass(frozen=True)
@@ -29,11 +33,14 @@ class Instances:
     """The image's size inside the network, where `cap` pastes."""
 
 
-def is_pasting() -> bool:
+def _is_pasting() -> bool:
     """Whether to replace a stock paste now. A static graph is always built from stock code."""
     import paddle
 
     return state.active("paste")() and paddle.in_dynamic_mode()
+
+
+paste_patch = functools.partial(Patch, when=_is_pasting, in_model=True)
 
 
 def mask_output(images: Sequence[Instances], threshold: float, dtype: str, on_cpu: bool = False) -> Any:

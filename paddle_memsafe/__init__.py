@@ -11,18 +11,24 @@ from typing import TYPE_CHECKING, Any
 from .errors import BudgetError, MemSafeError
 
 if TYPE_CHECKING:
+    from .callback import MemSafeCallback as MemSafeCallback
+    from .findings import Finding as Finding
     from .integrations import disable as disable
     from .integrations import enable as enable
+    from .integrations.watching import watch as watch
     from .masks import RleMasks as RleMasks
     from .masks import paste_masks_rle as paste_masks_rle
 
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Finding": ".findings",
+    "MemSafeCallback": ".callback",
     "RleMasks": ".masks",
     "disable": ".integrations",
     "enable": ".integrations",
     "paste_masks_rle": ".masks",
+    "watch": ".integrations.watching",
 }
 __all__ = ["BudgetError", "MemSafeError"]
 __all__ += list(_HOMES)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import difflib
 import importlib
 import logging
+import re
 import sys
 from collections.abc import Iterable
 from types import ModuleType
 
-__all__ = ["BudgetError", "MemSafeError", "did_you_mean", "log", "require", "warn_once"]
+__all__ = ["BudgetError", "MemSafeError", "did_you_mean", "log", "printable", "require", "warn_once"]
 
 
 class MemSafeError(ValueError):
@@ -20,13 +21,18 @@ class BudgetError(MemoryError):
     """Work that cannot fit in memory. The message says what to change."""
 
 
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a file name or a label cannot drive the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
 class _Stderr(logging.Handler):
     """Looks up `sys.stderr` at each line, since trainers and notebooks replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
         try:
-            print(f"[memsafe] {level}{record.getMessage()}", file=sys.stderr, flush=True)
+            print(f"[memsafe] {level}{printable(record.getMessage())}", file=sys.stderr, flush=True)
         except (OSError, ValueError):  # a full disk or a closed pipe must not end the run
             return
 

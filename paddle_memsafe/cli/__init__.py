@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .. import __version__
-from ..errors import MemSafeError
+from ..errors import MemSafeError, printable
 
 __all__ = ["main"]
 
@@ -34,6 +34,13 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, such as paste=chunk")
     run.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module, as in python -m")
     run.add_argument("script", metavar="SCRIPT [ARG]...", nargs=argparse.REMAINDER, help="the script and its arguments")
+
+    report = command("report", "summarise a recorded run", "report output/memsafe --html report.html")
+    report.add_argument("log_dir", metavar="LOG_DIR", help="a folder of records (its newest run), or one record")
+
+    for reader in (report,):
+        reader.add_argument("--json", metavar="PATH", help="write every finding as JSON; - is standard output")
+        reader.add_argument("--html", metavar="PATH", help="write a self-contained page")
     return parser
 
 
@@ -43,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         args = _parser().parse_args(argv)
         return int(importlib.import_module(f".{args.command}", __name__).main(args))
     except MemSafeError as error:
-        print(f"paddle-memsafe: error: {error}", file=sys.stderr)
+        print(f"paddle-memsafe: error: {printable(str(error))}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

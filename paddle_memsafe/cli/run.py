@@ -16,12 +16,16 @@ from types import TracebackType
 from ..errors import MemSafeError
 from ..integrations import enable
 from ..integrations.state import SET_VARIABLE
-from ..settings import parse_assignments
+from ..settings import Settings, parse_assignments
 
 __all__ = ["boot", "main"]
 
 
 def main(args: argparse.Namespace) -> int:
+    # Imported here because the script's own process imports this module too, and must not load NumPy early.
+    from ..monitor.board import Board
+    from ..monitor.gauges import Gauges
+    from ..monitor.outside import OutsideView
     from .supervisor import Supervisor
 
     settings = parse_assignments(args.set)
@@ -31,13 +35,21 @@ def main(args: argparse.Namespace) -> int:
     if not args.module and not (os.path.isfile(words[0]) or os.path.isfile(os.path.join(words[0], "__main__.py"))):
         hint = "; leave out 'python'" if Path(words[0]).name.startswith("python") else ""
         raise MemSafeError(f"no such script: {words[0]}{hint}")
+    chosen = Settings.of(settings)
+    board, gauges = Board.shared(fresh=True), Gauges()
     environment = {
         **os.environ,
         SET_VARIABLE: json.dumps(settings),
         "PADDLE_MEMSAFE_PREFIX": sys.prefix,
         "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("boot")), os.getenv("PYTHONPATH")])),
     }
-    return Supervisor([sys.executable, *(["-m"] if args.module else []), *words], environment).wait()
+    child = Supervisor([sys.executable, *(["-m"] if args.module else []), *words], environment)
+    if not (chosen.enable and chosen.monitor):
+        return child.wait()
+    view = OutsideView(child.pid, words, chosen.log_dir, board, gauges)
+    status = child.wait(view.tick)
+    view.finish(status, child.killed_by, child.asked_to_stop)
+    return status
 
 
 def boot() -> None:

@@ -19,7 +19,7 @@ __all__ = ["Supervisor"]
 _POSIX = os.name == "posix"
 _FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGWINCH", "SIGTSTP")
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_POLL_SECONDS, _TICK_SECONDS = 0.05, 0.5
+_POLL_SECONDS, _TICK_SECONDS = 0.05, 0.25
 
 
 def _prctl(option: int, value: int) -> None:
@@ -31,8 +31,8 @@ class Supervisor:
     """Starts `command` in a process group of its own, because PaddleOCR's signal handlers kill their whole group."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self.received: set[int] = set()
-        """Signals that were sent to the supervisor and passed on."""
+        self.asked_to_stop = False
+        """Whether a signal that asks a process to end was passed on."""
         self._terminal: int | None = None
         self._family: set[psutil.Process] = set()
         if _POSIX:
@@ -43,24 +43,25 @@ class Supervisor:
         prepare = self._prepare_child if _POSIX else None
         self._child = subprocess.Popen(command, env=environment, preexec_fn=prepare, close_fds=False)
         self.pid = self._child.pid
-
-    def wait(self, tick: Callable[[], None] = lambda: None) -> int:
-        """Wait for the end, calling `tick` twice a second. Returns the exit status, or 128 + the killing signal."""
         numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
         # A signal that was ignored, as under nohup, stays ignored.
-        handlers = {n: signal.signal(n, self._forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+        self._handlers = {n: signal.signal(n, self._forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+
+    def wait(self, tick: Callable[[], None] = lambda: None) -> int:
+        """Wait for the end, calling `tick` four times a second. Returns the exit status, or 128 + the killing signal."""
         next_tick = 0.0
         try:
             while self._poll() is None:
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + _TICK_SECONDS
-                    self._family = set(psutil.Process().children(recursive=True)) or self._family
+                    if sys.platform != "linux":  # where orphans are not adopted, they must be known beforehand
+                        self._family = set(psutil.Process().children(recursive=True)) or self._family
                     tick()
                 time.sleep(_POLL_SECONDS)
         finally:
             self._pass_terminal(self.pid, self._group)
             self._end_family()
-            for number, handler in handlers.items():
+            for number, handler in self._handlers.items():
                 signal.signal(number, handler)
         return self._child.returncode if self._child.returncode >= 0 else 128 + self.killed_by
 
@@ -83,7 +84,7 @@ class Supervisor:
             signal.signal(signal.SIGTTOU, previous)
 
     def _forward(self, number: int, frame: Any) -> None:
-        self.received.add(number)
+        self.asked_to_stop |= signal.Signals(number).name in _FORWARDED[:4]
         if _POSIX:  # on Windows the console already sends Ctrl-C to the child
             with suppress(OSError):
                 os.kill(self.pid, number)

@@ -13,10 +13,10 @@ from typing import Any
 
 from . import patching, state
 
-__all__ = ["disable", "enable"]
+__all__ = ["disable", "enable", "install_framework"]
 
 # The first import of the key loads the patches in the value.
-_INTEGRATIONS = {"paddle": ".framework", "ppdet": ".ppdet"}
+_TRAINERS = {"ppdet": ".ppdet", "ppocr": ".ppocr", "tools.program": ".ppocr", "paddleocr": ".ppocr"}
 
 
 def enable(**settings: Any) -> None:
@@ -25,8 +25,17 @@ def enable(**settings: Any) -> None:
     Keywords are those of the `memsafe` config block, and beat it. Calling again adds to the earlier keywords.
     """
     state.set_keywords(settings)
-    for trigger, integration in _INTEGRATIONS.items():
+    state.protecting = True
+    install_framework()
+    for trigger, integration in _TRAINERS.items():
         patching.before_import(trigger, functools.partial(_load, integration))
+    if state.settings().no_grad:
+        patching.before_import("paddle", lambda: importlib.import_module(".no_grad", __name__).apply_at_first_forward())
+
+
+def install_framework() -> None:
+    """Patch Paddle's data loader and static conversion, but no trainer."""
+    patching.before_import("paddle", functools.partial(_load, ".framework"))
 
 
 def disable() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from . import loaders
 from .patching import Patch, stock_models
 
 __all__ = ["PATCHES"]
@@ -19,4 +20,4 @@ def _with_stock_models(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> 
 PATCHES = [
     Patch("paddle.jit.dy2static.program_translator", target, "self ...", _with_stock_models, "export and to_static")
     for target in ("StaticFunction.__call__", "ProgramCache._build_once")
-]
+] + loaders.PATCHES

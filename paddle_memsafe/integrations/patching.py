@@ -14,10 +14,20 @@ from typing import Any
 
 from ..errors import warn_once
 
-__all__ = ["Patch", "before_import", "install", "stock_models", "swapped", "uninstall"]
+__all__ = [
+    "Patch",
+    "before_import",
+    "install",
+    "install_on",
+    "installed",
+    "remove",
+    "stock_models",
+    "swapped",
+    "uninstall",
+]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Patch:
     """Route calls of `module.target` to `wrapper(stock, *args, **kwargs)`."""
 
@@ -39,7 +49,7 @@ class Patch:
     """Runs inside a model's forward, so it must be out of sight while Paddle converts that to a static graph."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Applied:
     patch: Patch
     owner: Any
@@ -53,9 +63,9 @@ class _Applied:
             setattr(self.owner, self.name, new)
 
     def switch_copies(self, on: bool) -> None:
-        """Follow `from module import function` within the same package and the main script."""
+        """Follow `from module import function` within the same package, a trainer's tools and the main script."""
         if isinstance(self.owner, ModuleType):
-            packages = ("__main__", self.patch.module.partition(".")[0])
+            packages = ("__main__", "tools", self.patch.module.partition(".")[0])
             for name, module in list(sys.modules.items()):
                 if name.partition(".")[0] in packages and module is not None:
                     _Applied(self.patch, module, self.name, self.stock, self.replacement).switch(on)
@@ -63,7 +73,7 @@ class _Applied:
 
 _patches: list[Patch] = []
 _applied: list[_Applied] = []
-_before: dict[str, Callable[[], None]] = {}
+_before: dict[str, list[Callable[[], None]]] = {}
 
 
 def install(patches: Sequence[Patch]) -> None:
@@ -76,22 +86,37 @@ def install(patches: Sequence[Patch]) -> None:
                 _apply(patch, sys.modules[patch.module])
 
 
+def install_on(owner: Any, patch: Patch) -> None:
+    """Apply a patch to a class or module that the user has named, whatever its parameters."""
+    _patches.append(patch)
+    _replace(patch, owner, patch.target)
+
+
+def installed(protects: str) -> bool:
+    return any(patch.protects == protects for patch in _patches)
+
+
+def remove(patch: Patch) -> None:
+    _patches.remove(patch)
+    for applied in [applied for applied in _applied if applied.patch is patch]:
+        applied.switch(False)
+        applied.switch_copies(False)
+        _applied.remove(applied)
+
+
 def before_import(module: str, action: Callable[[], None]) -> None:
     """Run `action` just before `module` is imported, or now if it already is."""
     _hook_imports()
     if module in sys.modules:
         action()
     else:
-        _before[module] = action
+        _before.setdefault(module, []).append(action)
 
 
 def uninstall() -> None:
     """Put everything back."""
-    while _applied:
-        applied = _applied.pop()
-        applied.switch(False)
-        applied.switch_copies(False)
-    _patches.clear()
+    while _patches:
+        remove(_patches[-1])
     _before.clear()
     if _FINDER in sys.meta_path:
         sys.meta_path.remove(_FINDER)
@@ -135,6 +160,12 @@ def _apply(patch: Patch, module: ModuleType) -> None:
         warn_once(f"{patch.module}.{patch.target} is not code this version knows, so it is left alone. "
                   f"Unprotected: {patch.protects}.")  # fmt: skip
         return
+    _replace(patch, owner, name)
+
+
+def _replace(patch: Patch, owner: Any, name: str) -> None:
+    stored = vars(owner)[name]
+    stock = getattr(stored, "__func__", stored)  # inside a staticmethod or classmethod
 
     @functools.wraps(stock)
     def replacement(*args: Any, **kwargs: Any) -> Any:
@@ -142,7 +173,7 @@ def _apply(patch: Patch, module: ModuleType) -> None:
             return patch.wrapper(stock, *args, **kwargs)
         return stock(*args, **kwargs)
 
-    applied = _Applied(patch, owner, name, stock, replacement)
+    applied = _Applied(patch, owner, name, stored, replacement if stored is stock else type(stored)(replacement))
     applied.switch(True)
     applied.switch_copies(True)
     _applied.append(applied)
@@ -168,15 +199,15 @@ class _PatchingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for patch in _patches:
+        for patch in list(_patches):
             if patch.module == module.__name__:
                 _apply(patch, module)
 
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in _before:
-            _before.pop(name)()
+        for action in _before.pop(name, ()):
+            action()
         if not any(patch.module == name for patch in _patches):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:

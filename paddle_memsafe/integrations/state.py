@@ -4,17 +4,33 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from ..errors import log
 from ..settings import Settings
 
-__all__ = ["SET_VARIABLE", "active", "announce", "reset", "set_config", "set_keywords", "settings"]
+__all__ = [
+    "SET_VARIABLE",
+    "active",
+    "announce",
+    "overridden",
+    "reset",
+    "restore",
+    "set_config",
+    "set_keywords",
+    "settings",
+    "snapshot",
+]
 
 SET_VARIABLE = "PADDLE_MEMSAFE_SET"
 """`paddle-memsafe run` hands its `--set` values to the script in this environment variable, as JSON."""
 
+protecting = False
+"""Whether `enable` has been called, and not only a watch begun."""
+on_reset: list[Callable[[], None]] = []
+"""How integrations forget what they know when `disable` is called."""
 _config: Any = None
 _keywords: dict[str, Any] = {}
 _settings = Settings()
@@ -40,9 +56,35 @@ def set_keywords(keywords: dict[str, Any]) -> Settings:
     return _update(_config, {**_keywords, **keywords})
 
 
+@contextmanager
+def overridden(keywords: dict[str, Any]) -> Iterator[None]:
+    """`set_keywords`, for the length of a block."""
+    before = _keywords
+    set_keywords(keywords)
+    try:
+        yield
+    finally:
+        _update(_config, before)
+
+
+def snapshot() -> tuple[Settings, bool]:
+    """What a loader worker needs, in a form that can be pickled."""
+    return _settings, protecting
+
+
+def restore(saved: tuple[Settings, bool]) -> None:
+    from . import enable, install_framework
+
+    global _settings
+    (enable if saved[1] else install_framework)()
+    _settings = saved[0]
+
+
 def reset() -> None:
-    global _config, _keywords, _settings, _announced
-    _config, _keywords, _settings, _announced = None, {}, Settings(), ""
+    global _config, _keywords, _settings, _announced, protecting
+    _config, _keywords, _settings, _announced, protecting = None, {}, Settings(), "", False
+    for forget in on_reset:
+        forget()
 
 
 def announce(trainer: str, *keys: str) -> None:

@@ -43,6 +43,20 @@ class HostProbe:
                     rooms.append(Room(limit, max(0, limit - used), name))
         return min(rooms, key=lambda room: room.free)
 
+    def read(self) -> dict[str, int]:
+        """Use and limit of the container, else of the machine, with page cache apart; and `/dev/shm`."""
+        ram = psutil.virtual_memory()
+        container = self.cgroup.memory(ram.total)
+        if container:
+            used = max(0, container.used - container.active_cache)
+            values = {"host_used": used, "host_cache": container.cache, "host_limit": container.limit}
+        else:
+            cache = max(0, getattr(ram, "cached", 0) - getattr(ram, "shared", 0))
+            values = {"host_used": ram.total - ram.available, "host_cache": cache, "host_limit": ram.total}
+        if shm := self.shared_memory():
+            values.update(shm_used=shm.total - shm.free, shm_limit=shm.total)
+        return values
+
     def shared_memory(self) -> Room | None:
         """`/dev/shm`, where the system has one."""
         try:

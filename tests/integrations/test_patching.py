@@ -27,8 +27,7 @@ def add_one(stock, x):
 def test_idempotent_and_reversible_with_copies(imported_first):
     if imported_first:
         importlib.import_module("toy.b")
-    for _ in range(2):
-        patching.install([Patch("toy.a", "f", "x", add_one, "f")])
+    patching.install([Patch("toy.a", "f", "x", add_one, "f")] * 2)
     module = importlib.import_module("toy.b")
     held = module.f
     assert module.f(1) == 2

@@ -1,20 +1,35 @@
-"""Reads the `memsafe` block when a `Trainer` is built or starts work."""
+"""Reads the `memsafe` block of a `Trainer`'s config, and watches its loops."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...errors import warn_once
 from .. import state
 from ..patching import Patch
+from ..watching import Watch, tell_supervisor
 
-__all__ = ["PATCHES"]
+__all__ = ["PATCHES", "attach"]
+
+_LOOPS = ("train", "evaluate", "evaluate_slice", "predict", "slice_predict")
+
+
+def attach(trainer: Any, watch: Watch, keywords: dict[str, Any]) -> None:
+    """Have `watch` follow this trainer's loops, under these settings."""
+    trainer._memsafe = watch, keywords
+    for name in _LOOPS:
+        # Set on the object, because the semi-supervised trainers override these methods.
+        if hasattr(type(trainer), name) and name not in vars(trainer):
+            loop = getattr(trainer, name)
+            setattr(trainer, name, functools.wraps(loop)(functools.partial(_watched, loop, trainer)))
 
 
 def _configure(cfg: Any) -> None:
     settings = state.set_config(cfg.get("memsafe"))
-    state.announce("PaddleDetection", "paste")
+    state.announce("PaddleDetection", "paste", "monitor")
+    tell_supervisor(cfg.get("save_dir"))
     if settings.enable and cfg.get("to_static"):
         warn_once("with to_static the model runs as a static graph of stock code. Unprotected: mask pasting.")
 
@@ -24,13 +39,46 @@ def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwar
     stock(trainer, cfg, *args, **kwargs)
 
 
-def _work(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    _configure(trainer.cfg)
-    return stock(trainer, *args, **kwargs)
+def _init_callbacks(stock: Callable[..., None], trainer: Any) -> None:
+    """Every kind of trainer calls this as it is built; not all call `Trainer.__init__`."""
+    stock(trainer)
+    attach(trainer, *vars(trainer).get("_memsafe", (Watch("PaddleDetection"), {})))
 
 
-_MODULE, _PROTECTS = "ppdet.engine.trainer", "the memsafe block of the config, which is ignored"
+def _loop(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
+    """Catches a trainer that was built before `enable` was called."""
+    if "_memsafe" in vars(trainer):
+        return stock(trainer, *args, **kwargs)
+    attach(trainer, Watch("PaddleDetection"), {})
+    return _watched(functools.partial(stock, trainer), trainer, *args, **kwargs)
+
+
+def _watched(loop: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    watch, keywords = trainer._memsafe
+    if not state.protecting:
+        return loop(*args, **kwargs)
+
+    def where() -> tuple[str, int | None]:
+        mode = trainer.status.get("mode", "train")
+        return "predict" if mode == "test" else mode, trainer.status.get("epoch_id")
+
+    with state.overridden(keywords):
+        _configure(trainer.cfg)
+        with watch.running(trainer.cfg.get("save_dir"), {"model": trainer.model, "trainer": trainer}, where):
+            writer = next((c.vdl_writer for c in getattr(trainer, "_callbacks", ()) if hasattr(c, "vdl_writer")), None)
+            if watch.recorder and writer and not trainer._local_rank:
+                watch.recorder.scalars = functools.partial(_write_scalars, writer)
+            return loop(*args, **kwargs)
+
+
+def _write_scalars(writer: Any, sizes: Mapping[str, float], step: int) -> None:
+    for name, size in sizes.items():
+        writer.add_scalar(f"memsafe/{name}_mib", size, step)
+
+
+_MODULE, _PROTECTS = "ppdet.engine.trainer", "the memsafe block of the config, and the record of the run"
 PATCHES = [
     Patch(_MODULE, "Trainer.__init__", "self cfg ...", _init, _PROTECTS),
-    *(Patch(_MODULE, f"Trainer.{name}", "self ...", _work, _PROTECTS) for name in ("train", "evaluate", "predict")),
+    Patch(_MODULE, "Trainer._init_callbacks", "self", _init_callbacks, _PROTECTS),
+    *(Patch(_MODULE, f"Trainer.{name}", "self ...", _loop, _PROTECTS) for name in ("train", "evaluate", "predict")),
 ]

@@ -1,0 +1,1 @@
+"""Pure functions from measurements, records or log text to findings."""

@@ -1,0 +1,176 @@
+"""Why memory ran out. The live post-mortem and the log reader share these rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..costs import MASK_HEADS
+from ..findings import Finding
+from ..sizes import GIB, format_bytes
+from .messages import Shortage
+
+__all__ = ["Evidence", "explain_shortage"]
+
+_ABSURD = 1024 * GIB
+_CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
+_RUN = "paddle-memsafe run tools/train.py -c CONFIG"
+_SCAN = "paddle-memsafe scan -c CONFIG"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known about a failed allocation. Anything but the first may be unknown."""
+
+    shortage: Shortage
+    frames: str = ""
+    """The traceback, as text."""
+    phase: str | None = None
+    steps_done: int | None = None
+    """Steps of that phase that had succeeded."""
+    sample: str | int | None = None
+    shape: Sequence[int] | None = None
+    leak: Finding | None = None
+    own: int | None = None
+    """Bytes that this process had reserved on the card."""
+    others: int | None = None
+    """Bytes that other processes held on the card."""
+    protected: bool = False
+
+
+Verdict = tuple[str, str, str]
+"""A cause's name, the reasoning and the fix."""
+
+
+def explain_shortage(evidence: Evidence) -> Finding:
+    """An `oom` finding, whose `cause` comes from the first rule that the evidence satisfies."""
+    shortage = evidence.shortage
+    cause, reason, fix = next(verdict for rule in _RULES if (verdict := rule(evidence)))
+    message = f"{'GPU' if shortage.device == 'gpu' else 'Host'} memory ran out"
+    message += f" during {evidence.phase}" if evidence.phase else ""
+    message += f", on input {'x'.join(map(str, evidence.shape))}" if evidence.shape else ""
+    if shortage.requested:
+        message += f": {format_bytes(shortage.requested)} requested"
+        message += f", {format_bytes(shortage.free)} free" if shortage.free is not None else ""
+    details = {"cause": cause, "device": shortage.device, "free": shortage.free, "phase": evidence.phase}
+    details["shape"] = list(evidence.shape) if evidence.shape else None  # type: ignore[assignment]
+    return Finding("oom", "error", f"{message}. {reason}", fix, evidence.sample, shortage.requested, details)
+
+
+def _cure(evidence: Evidence, setting: str) -> str:
+    return f"Add --set {setting} after paddle-memsafe run." if evidence.protected else _RUN
+
+
+def _paste(evidence: Evidence) -> Verdict | None:
+    frames = evidence.frames
+    if "BudgetError" in frames and "dense masks" in frames:
+        return "mask-paste", "The dense masks that were asked for do not fit.", _cure(evidence, "paste=rle")
+    if not any(site in frames for site in ("post_process.py", "get_seg_single", "in post_process", "paste_mask")):
+        return None
+    for head in MASK_HEADS.values():
+        if any(mark in frames for mark in head.frames):
+            cost = head.gpu if evidence.shortage.device == "gpu" else head.cpu
+            reason = (
+                f"{head.name} was enlarging every mask to the original image size, at about {cost} bytes per instance "
+                "and pixel. Batch size and the resize rule do not change that."
+            )
+            return "mask-paste", reason, _cure(evidence, "paste=rle")
+    return None
+
+
+def _targets(evidence: Evidence) -> Verdict | None:
+    if any(mark in evidence.frames for mark in ("make_border_map.py", "copy_paste.py", "draw_border_map", "_thr_map")):
+        reason = (
+            "A training target was being computed over a polygon's whole extent, so a label lies far off its image."
+        )
+        return (
+            "polygon",
+            reason,
+            f"Find the label with {_SCAN}, or bound the target: {_cure(evidence, 'targets=bounded')}",
+        )
+    if "_poly2mask" in evidence.frames.lower() or "gt_segm" in evidence.frames:
+        reason = "Poly2Mask was drawing every instance of an image at its original size."
+        return "dense-ground-truth", reason, _cure(evidence, "targets=bounded")
+    return None
+
+
+def _absurd(evidence: Evidence) -> Verdict | None:
+    if (evidence.shortage.requested or 0) < _ABSURD:
+        return None
+    reason = (
+        "No real tensor is that large. Such a size comes from a garbled shape, usually when Paddle was built for "
+        "another CUDA or cuDNN version than the one installed, so freeing memory will not help."
+    )
+    return "broken-install", reason, 'python -c "import paddle; paddle.utils.run_check()"'
+
+
+def _other_process(evidence: Evidence) -> Verdict | None:
+    shortage, others = evidence.shortage, evidence.others
+    if shortage.device != "gpu" or shortage.free is None:
+        return None
+    used = shortage.used or (shortage.total and shortage.total - shortage.free)
+    own = shortage.own or evidence.own
+    if others is None and used and own is not None:
+        others = used - own - _CONTEXT
+    if not others or not used or others < max(0.25 * (used + shortage.free), (shortage.requested or 0) - shortage.free):
+        return None
+    reason = f"Other processes hold about {format_bytes(others)} of this card; without them the request would fit."
+    return "other-process", reason, "nvidia-smi, then stop them or choose a free card with CUDA_VISIBLE_DEVICES."
+
+
+def _leak(evidence: Evidence) -> Verdict | None:
+    leak = evidence.leak
+    if not leak or (leak.details.get("place") == "GPU") != (evidence.shortage.device == "gpu"):
+        return None
+    return "leak", f"A leak had used it up, so a smaller batch would only delay this. {leak.message}", leak.fix
+
+
+def _eval_input(evidence: Evidence) -> Verdict | None:
+    if evidence.phase not in ("eval", "predict"):
+        return None
+    requested, shape = evidence.shortage.requested, evidence.shape
+    if shape and shape[0] > 1:
+        reason = f"The likely cause is the batch of {shape[0]}, or the size of its largest image."
+        return "batch-too-large", reason, f"Lower the {evidence.phase} batch size; {_SCAN} lists the largest images."
+    reason = "The likely cause is an image that reaches the network at too large a size."
+    if requested and not shape and requested >= 64 << 20:
+        pixels = requested / 256
+        height = math.sqrt(pixels * 3 / 4)
+        reason += (
+            f" If the request is a 64-channel float32 map at input size, as in PP-OCR's server detectors, the input "
+            f"had about {pixels / 1e6:.1f} megapixels, such as {height * 4 / 3:.0f}x{height:.0f}."
+        )
+    fix = f"{_SCAN} names the images."
+    if "ppocr" in evidence.frames or "program.py" in evidence.frames:
+        fix += f" To tile them: {_cure(evidence, 'oversize=tile')}"
+    return "input-too-large", reason, fix
+
+
+def _batch(evidence: Evidence) -> Verdict | None:
+    if evidence.phase != "train" or evidence.steps_done is None or evidence.steps_done > 20:
+        return None
+    if evidence.shape and evidence.shape[0] == 1:
+        return "input-too-large", "A single sample does not fit.", "Lower the training input size, or turn on AMP."
+    reason = "It failed in the first steps of training, so the batch is too large for this device."
+    return "batch-too-large", reason, "Halve the training batch size and the learning rate, or turn on AMP."
+
+
+def _undecided(evidence: Evidence) -> Verdict:
+    reason = "The evidence does not decide the cause."
+    if evidence.phase == "train" and evidence.steps_done:
+        reason += " Earlier steps fitted, so suspect one unusually large sample, or another process."
+    record = "" if evidence.protected else f" To record the next run: {_RUN}"
+    return "undecided", reason, f"{_SCAN} lists outliers.{record}"
+
+
+_RULES: tuple[Callable[[Evidence], Verdict | None], ...] = (
+    _targets,
+    _absurd,
+    _paste,
+    _other_process,
+    _leak,
+    _eval_input,
+    _batch,
+    _undecided,
+)

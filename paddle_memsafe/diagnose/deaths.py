@@ -1,0 +1,95 @@
+"""Findings for processes that ended with no Python exception of their own."""
+
+from __future__ import annotations
+
+import signal
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..findings import Finding
+from ..sizes import format_bytes
+
+__all__ = ["process_killed", "shared_memory_full", "worker_killed"]
+
+_SIGKILL, _SIGBUS = 9, getattr(signal, "SIGBUS", 7)
+_SCAN = "paddle-memsafe scan -c CONFIG"
+
+
+def _signal_name(number: int | None) -> str:
+    return {int(known): known.name for known in signal.Signals}.get(number or 0, "a signal")
+
+
+def _kernel(oom_kills: int | None) -> str:
+    if oom_kills is None:
+        return ""
+    if oom_kills:
+        return " The kernel's OOM kill counter rose, so memory ran out."
+    return " The kernel's OOM kill counter did not rise, so something else sent the signal, or it crashed."
+
+
+def shared_memory_full(evidence: str) -> Finding:
+    message = f"{evidence} That is how a full /dev/shm shows; Docker's default is only 64 MiB."
+    fix = "Start the container with --shm-size=8g, or set use_shared_memory: false for the loader."
+    return Finding("shared-memory", "error", message, fix)
+
+
+def worker_killed(
+    pid: int | None,
+    number: int | None,
+    sample: str | int | None = None,
+    sizes: Sequence[int] = (),
+    oom_kills: int | None = None,
+    more: str = "",
+) -> Finding:
+    """`sizes` are the worker's last resident sizes, oldest first; `oom_kills` is how far the kernel's counter rose."""
+    who = f"Loader worker {pid}" if pid else "A loader worker"
+    if number == _SIGBUS:
+        return shared_memory_full(f"{who} died of a bus error.")
+    message = f"{who} was killed by {_signal_name(number)}"
+    message += "." if sample is None else f" while loading sample {sample}."
+    if sizes:
+        message += f" In its last seconds its memory went from {format_bytes(min(sizes))} to {format_bytes(sizes[-1])}."
+    fix = f"Look for a huge image, or a polygon far outside its image: {_SCAN}"
+    details = {"pid": pid, "signal": number, "oom_kills": oom_kills}
+    message += _kernel(oom_kills) + more
+    return Finding("worker-killed", "error", message, fix, sample, sizes[-1] if sizes else None, details)
+
+
+def process_killed(
+    step: Mapping[str, Any] | None,
+    memory: Mapping[str, float],
+    number: int | None = None,
+    oom_kills: int | None = None,
+    loading: Sequence[str | int] = (),
+    leak: Finding | None = None,
+) -> Finding:
+    """`step` is the last step line, `memory` the last value of each series, and `loading` what loaders had in hand."""
+    message = f"The process was killed by {_signal_name(number)}" if number else "The process ended without a word"
+    sample = None
+    if step:
+        message += f" in {step.get('phase')} step {step.get('step')}"
+        message += f" of epoch {step['epoch']}" if step.get("epoch") is not None else ""
+        message += f", on input {'x'.join(map(str, step['shape']))}" if step.get("shape") else ""
+        sample = (step.get("samples") or [None])[0]
+    message += "."
+    if "rss" in memory:
+        message += f" It last held {format_bytes(memory['rss'])}"
+        message += f", and its workers {format_bytes(memory['workers'])}." if memory.get("workers") else "."
+    if "host_used" in memory and "host_limit" in memory:
+        message += f" The host was using {format_bytes(memory['host_used'])} of {format_bytes(memory['host_limit'])}."
+    if loading:
+        message += f" Being loaded: {', '.join(map(str, loading))}."
+    message += _kernel(oom_kills)
+    if leak:
+        message += " A leak had been reported."
+        fix = leak.fix
+    elif number is None:
+        fix = "dmesg -T | grep -i 'killed process' shows if the kernel did it. paddle-memsafe run records the signal."
+    elif number == _SIGKILL and oom_kills != 0:
+        fix = f"Look for an oversized sample with {_SCAN}, or use fewer loader workers."
+    else:
+        fix = "Read the end of the trainer's log, and the job scheduler's."
+    details = {"signal": number, "oom_kills": oom_kills}
+    size = int(memory["rss"]) if "rss" in memory else None
+    sample = loading[0] if sample is None and loading else sample
+    return Finding("process-killed", "error", message, fix, sample, size, details)

@@ -1,0 +1,60 @@
+"""What the scanner, the monitor and the log reader all produce."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+__all__ = ["FORMAT", "SEVERITIES", "Finding", "worst_first"]
+
+FORMAT = 1
+"""The version of the JSON output and of run records."""
+SEVERITIES = ("error", "warning", "info")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One problem. docs/findings.md lists the codes."""
+
+    code: str
+    severity: str
+    message: str
+    fix: str
+    sample: str | int | None = None
+    """A path, else a data set index."""
+    bytes: int | None = None
+    """Predicted or observed."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys of the JSON form."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _KEYS} | dict(self.details)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Finding:
+        """The reverse of `to_json`. Raises ValueError if `data` is not a finding."""
+        if not all(isinstance(data.get(key), kinds) for key, kinds in _KEYS.items()):
+            raise ValueError("a finding lacks a key, or has one of the wrong type")
+        if data["severity"] not in SEVERITIES or not 0 <= (data.get("bytes") or 0) < 1 << 200:
+            raise ValueError("a finding's severity or size is out of range")
+        details = {key: value for key, value in data.items() if key not in _KEYS}
+        return cls(**{key: data.get(key) for key in _KEYS}, details=details)  # type: ignore[arg-type]
+
+    def __str__(self) -> str:
+        sample = "" if self.sample is None else f" [{self.sample}]"
+        return f"{self.code}{sample}: {self.message}\n  Fix: {self.fix}"
+
+
+_KEYS: dict[str, Any] = {
+    "code": str,
+    "severity": str,
+    "sample": (str, int, type(None)),
+    "bytes": (int, type(None)),
+    "message": str,
+    "fix": str,
+}
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: (SEVERITIES.index(finding.severity), -(finding.bytes or 0)))

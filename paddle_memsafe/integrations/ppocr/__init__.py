@@ -1,0 +1,5 @@
+"""PaddleOCR."""
+
+from . import program
+
+PATCHES = [*program.PATCHES]

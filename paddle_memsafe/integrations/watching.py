@@ -1,0 +1,184 @@
+"""Connects loops to the recorder. One recorder runs at a time: a loop inside another joins the outer one's."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..findings import Finding
+from ..monitor.board import Board
+from ..monitor.recorder import Recorder, announce
+from . import loaders, no_grad, state
+from .loaders import Batch
+from .samples import input_shape
+
+__all__ = ["Watch", "current_sample", "log_dir_for", "report", "stop_all", "tell_supervisor", "watch"]
+
+_open: list[Watch] = []
+_NO_BATCH = Batch([], None)
+
+
+def log_dir_for(save_dir: str | None) -> str:
+    return state.settings().log_dir or os.path.join(save_dir or "", "memsafe")
+
+
+def tell_supervisor(save_dir: str | None) -> None:
+    """Where the config wants records, and whether it wants any."""
+    if state.SET_VARIABLE in os.environ:
+        log_dir = os.path.abspath(log_dir_for(save_dir))
+        Board.shared().post("settings", monitor=state.active("monitor")(), log_dir=log_dir)
+
+
+def report(finding: Finding) -> None:
+    """Log a finding, and record it if a run is being recorded."""
+    if _open and _open[-1].recorder:
+        _open[-1].recorder.report(finding)
+    else:
+        announce(finding)
+
+
+def current_sample() -> str | int | None:
+    """The first sample of the step under way."""
+    return _open[-1].sample if _open else None
+
+
+class Watch:
+    """A watched loop. `watch` returns one, and the callback and the trainer integrations each own one."""
+
+    def __init__(self, source: str) -> None:
+        self.recorder: Recorder | None = None
+        self.sample: str | int | None = None
+        self._source = source
+        self._batch = _NO_BATCH
+        self._where: Callable[[], tuple[str, int | None]] | None = None
+        self._depth = 0
+        self._cure_pending = False
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What has been found so far."""
+        return list(self.recorder.findings) if self.recorder else []
+
+    def step(self, phase: str = "train", sample: Any = None, *, shape: Any = None, epoch: int | None = None) -> None:
+        """Call as each step begins. Leaks are sought in every phase but `eval`.
+
+        `sample` is a path, an index or a list of them, and `shape` a shape or a tensor. Left out, they come from the
+        batch that a `paddle.io.DataLoader` last handed out.
+        """
+        if self._cure_pending:
+            self._cure_pending = False
+            no_grad.apply({})
+        batch, self._batch = self._batch, _NO_BATCH
+        samples = batch.samples if sample is None else _sample_list(sample)
+        self.sample = samples[0] if samples else None
+        if self.recorder:
+            if shape is not None:
+                shape = input_shape(shape) or _whole_numbers(shape)
+            self.recorder.step(str(phase), epoch, samples, shape or batch.shape)
+
+    def begin(
+        self,
+        save_dir: str | None = None,
+        roots: Mapping[str, Any] | None = None,
+        where: Callable[[], tuple[str, int | None]] | None = None,
+    ) -> None:
+        """Start watching. Given `where`, which returns the phase and epoch, each batch from a loader is a step."""
+        if roots:
+            no_grad.apply(roots)
+        self._depth += 1
+        if self._depth > 1:
+            return
+        self._cure_pending, self._where = not roots, where
+        if not state.active("monitor")():
+            self.recorder = None
+        elif _open and _open[-1].recorder:
+            self.recorder = _open[-1].recorder
+        else:
+            self.recorder = self.recorder or Recorder(log_dir_for(save_dir), self._source, loaders.worker_pids)
+            self.recorder.start()
+        if self.recorder:
+            self.recorder.roots.update(roots or {})
+        _open.append(self)
+        loaders.listeners.append(self._hear)
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Stop watching. An `error` gets its post-mortem."""
+        if not self._depth:
+            return
+        self._depth -= 1
+        if self.recorder and error:
+            loaders.note_deaths()
+            self.recorder.explain(error)
+        if self._depth:
+            return
+        _open.remove(self)
+        loaders.listeners.remove(self._hear)
+        if self.recorder and any(outer.recorder is self.recorder for outer in _open):
+            self.recorder.pause()
+        elif self.recorder:
+            self.recorder.stop(error)
+            self.recorder.roots.clear()
+
+    def abandon(self, error: BaseException | None) -> None:
+        """End at every depth, where an exception will skip the calls of `end`."""
+        self._depth = min(self._depth, 1)
+        self.end(error)
+
+    @contextmanager
+    def running(self, *args: Any, **kwargs: Any) -> Iterator[Watch]:
+        """`begin` and `end` around a block."""
+        self.begin(*args, **kwargs)
+        try:
+            yield self
+        except BaseException as error:
+            self.end(error)
+            raise
+        self.end()
+
+    def _hear(self, event: Batch | BaseException) -> None:
+        if isinstance(event, Batch):
+            self._batch = event
+            if self._where:
+                phase, epoch = self._where()
+                self.step(phase, epoch=epoch)
+        elif self.recorder and isinstance(event, StopIteration):
+            self.recorder.pause()
+        elif self.recorder:
+            self.recorder.explain(event)
+
+
+def stop_all(error: BaseException) -> None:
+    """End every watch, because the process is about to end with no exception."""
+    for opened in reversed(list(_open)):
+        opened.abandon(error)
+
+
+def _sample_list(sample: Any) -> list[str | int]:
+    sample = sample.tolist() if hasattr(sample, "tolist") else sample
+    samples = sample[:16] if isinstance(sample, (list, tuple, range)) else [sample]
+    return [item if isinstance(item, int) else str(item) for item in samples]
+
+
+def _whole_numbers(shape: Any) -> Sequence[int] | None:
+    try:
+        return [int(side) for side in shape]
+    except (TypeError, ValueError):
+        return None
+
+
+@contextmanager
+def watch(**settings: Any) -> Iterator[Watch]:
+    """Record and diagnose a hand-written loop. Keywords are settings, and hold inside the block.
+
+    >>> with watch(log_dir="output/memsafe") as run:
+    ...     for batch in loader:
+    ...         run.step("train")
+    ...         train_on(batch)
+    """
+    from . import install_framework
+
+    install_framework()
+    with state.overridden(settings), Watch("watch").running() as running:
+        yield running

@@ -1,0 +1,295 @@
+"""The one recorder behind the callback, `watch` and the trainer integrations."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import math
+import os
+import sys
+import threading
+import time
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import psutil
+
+from ..diagnose.causes import Evidence, explain_shortage
+from ..diagnose.deaths import worker_killed
+from ..diagnose.messages import shortage_of
+from ..diagnose.trends import PLACES, Growth, LeakDetector, SpikeDetector, leak_finding, spike_finding
+from ..errors import log, warn_once
+from ..findings import Finding
+from ..probes.allocator import Allocator
+from ..probes.nvml import Card
+from ..probes.process import OwnMemory
+from ..records import RecordWriter
+from .board import Board
+from .census import Census, graph_holders, grown, named_roots, take_census
+from .gauges import Gauges
+
+__all__ = ["Recorder", "announce", "finding_for_note"]
+
+_POLL_SECONDS = 0.05
+_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 5, 20
+_CENSUS_GAP = 10  # steps between the two counts that show which holder grows
+_MOST_SAMPLES, _MOST_SPIKES = 16, 20
+
+
+def announce(finding: Finding) -> None:
+    log.log({"error": 40, "warning": 30}.get(finding.severity, 20), "%s", finding)
+
+
+def finding_for_note(note: Mapping[str, Any], gauges: Gauges, board: Board) -> Finding | None:
+    """What a loader's note on the board amounts to."""
+    if note["type"] == "spike":
+        return spike_finding("loader", note["bytes"], note["sample"], "while this sample was loaded")
+    if note["type"] == "death":
+        pid = note["pid"]
+        sample = next(iter(board.in_hand(pid)), None)
+        return worker_killed(pid, note["signal"], sample, list(gauges.worker_sizes.get(pid, ())), gauges.oom_kills())
+    return None
+
+
+def _harmless(method: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(method)
+    def guarded(*args: Any, **kwargs: Any) -> None:
+        try:
+            method(*args, **kwargs)
+        except Exception as error:
+            warn_once(f"watching failed ({type(error).__name__}: {error}); the run goes on", key="watching")
+
+    return guarded
+
+
+class Recorder:
+    """Writes a line as each step begins, samples memory inside steps from a thread, and reports what it finds.
+
+    No method raises. After `stop`, `start` continues the same file.
+    """
+
+    def __init__(
+        self, log_dir: str, source: str, workers: Callable[[], Collection[int]] = tuple, gauges: Gauges | None = None
+    ) -> None:
+        self.log_dir = log_dir
+        self.findings: list[Finding] = []
+        self.roots: dict[str, Any] = {}
+        """Named objects from which a leak's holder is sought, before the calling code's variables."""
+        self.scalars: Callable[[Mapping[str, float], int], None] | None = None
+        """Gets memory in MiB and the step number, about once a second."""
+        self.writer: RecordWriter | None = None
+        self._source, self._worker_pids, self._given_gauges = source, workers, gauges
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
+        self._lock = threading.RLock()
+        self._step: dict[str, Any] = {}
+        self._counts: Counter[str] = Counter()
+        self._floor: dict[str, int] = {}
+        self._polled: dict[str, int] = {}
+        self._highest: dict[str, int] = {}
+        self._leaks: dict[str, LeakDetector] = defaultdict(LeakDetector)
+        self._spikes: dict[tuple[str, str], SpikeDetector] = defaultdict(SpikeDetector)
+        self._suspects: list[tuple[Growth, int, Census]] = []
+        self._step_seconds = self._step_began = self._scalars_sent = 0.0
+        self._explained: set[int] = set()
+
+    @_harmless
+    def start(self) -> None:
+        if self._thread:
+            return
+        if self.writer:
+            self.writer.add("resume")
+        else:
+            self._open()
+        self._stopping.clear()
+        self._thread = threading.Thread(target=self._sample, name="memsafe", daemon=True)
+        atexit.register(self._at_exit)
+        self._thread.start()
+
+    @_harmless
+    def step(
+        self, phase: str, epoch: int | None = None, samples: Sequence[Any] = (), shape: Sequence[int] | None = None
+    ) -> None:
+        """A step begins, and the one before it ends."""
+        if not self.writer:
+            return
+        now, continues = time.monotonic(), self._step.get("phase") == phase
+        values = self._end_step()
+        if continues:
+            self._step_seconds += (now - self._step_began - self._step_seconds) * (0.05 if self._step_seconds else 1)
+        self._step_began = now
+        self._step = {"phase": phase, "step": self._counts[phase], "epoch": epoch, "shape": shape}
+        self._step["samples"] = samples[:_MOST_SAMPLES]
+        self._counts[phase] += 1
+        self.writer.add("step", **self._step, **values)
+        if phase != "eval":  # a metric keeps its results until the evaluation ends
+            self._look_for_leaks(phase, math.prod(shape or ()))
+        if self.scalars and now - self._scalars_sent >= 1:
+            self._scalars_sent = now
+            sizes = {key: size / 2**20 for key, size in {**self.gauges.latest, **values}.items() if type(size) is int}
+            self.gauges.ask("VisualDL", functools.partial(self.scalars, sizes, sum(self._counts.values())), None)
+
+    @_harmless
+    def pause(self) -> None:
+        """A step ends, and no other begins yet."""
+        if self.writer and self._step:
+            self.writer.add("pause", **self._end_step())
+            self._step = {}
+
+    @_harmless
+    def report(self, finding: Finding) -> None:
+        """Record a finding and log it."""
+        if finding.code == "spike" and sum(known.code == "spike" for known in self.findings) >= _MOST_SPIKES:
+            return
+        self.findings.append(finding)
+        if self.writer:
+            self.writer.add("finding", **finding.to_json())
+        announce(finding)
+
+    @_harmless
+    def explain(self, error: BaseException) -> None:
+        """Write the post-mortem, if `error` is about memory or a dead worker."""
+        if not self.writer or id(error) in self._explained:
+            return
+        self._explained = {id(error)}
+        self._read_notes()
+        shortage = shortage_of(error)
+        if not shortage:
+            return
+        self.gauges.read_surroundings()
+        if shortage.free is None:
+            shortage = replace(shortage, free=self.gauges.free(shortage.device))
+        step, on_gpu = self._step, shortage.device == "gpu"
+        leaks = (f for f in self.findings if f.code == "leak" and (f.details["place"] == "GPU") == on_gpu)
+        evidence = Evidence(
+            shortage,
+            frames="".join(traceback.format_exception(type(error), error, error.__traceback__)),
+            phase=step.get("phase"),
+            steps_done=step.get("step"),
+            sample=next(iter(step.get("samples", ())), None),
+            shape=step.get("shape"),
+            leak=next(leaks, None),
+            own=self._read().get("gpu_reserved"),
+            others=self.gauges.latest.get("card_others"),
+            protected=True,
+        )
+        self.report(explain_shortage(evidence))
+
+    @_harmless
+    def stop(self, error: BaseException | None = None) -> None:
+        thread, self._thread = self._thread, None
+        if not thread or not self.writer:
+            return
+        atexit.unregister(self._at_exit)
+        self._stopping.set()
+        if thread.is_alive():
+            thread.join(5)
+        if error:
+            self.explain(error)
+        self._read_notes()
+        while self._suspects:
+            self._name_holder()
+        self.pause()
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self.writer.add("end", state="finished")
+        else:
+            state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+            self.writer.add("end", state=state, error=f"{type(error).__name__}: {str(error).strip()[:500]}")
+        self.writer.close()
+
+    def _open(self) -> None:
+        self._pid = os.getpid()
+        self.gauges = self._given_gauges or Gauges()
+        self._probes: dict[str, Any] = {"process": OwnMemory()}
+        if allocator := self.gauges.ask("Paddle allocator", Allocator.find, None):
+            self._probes["Paddle allocator"] = allocator
+            if allocator.gpu is not None and not self.gauges.card:
+                self.gauges.card = self.gauges.ask("NVML", lambda: Card.find(allocator.gpu), None)
+        self._board = Board.shared()
+        self._notes_from = time.time()
+        self._highest = self._read("peaks")
+        self.writer = RecordWriter.create(self.log_dir, self._source, psutil.Process(), time.time())
+        self._board.post("record", pid=self._pid, path=str(self.writer.path))
+        if self.writer.working:
+            log.info(f"recording to {self.writer.path.parent}")
+
+    def _at_exit(self) -> None:
+        if os.getpid() == self._pid:
+            self.stop(getattr(sys, "last_value", None))
+
+    def _read(self, method: str = "read") -> dict[str, int]:
+        values: dict[str, int] = {}
+        for name, probe in self._probes.items():
+            values.update(self.gauges.ask(name, getattr(probe, method), {}))
+        return values
+
+    @_harmless
+    def _sample(self) -> None:
+        assert self.writer
+        polls = 0
+        while True:
+            values = self._read()
+            self._polled = {key: max(value, self._polled.get(key, 0)) for key, value in values.items()}
+            if polls % _POLLS_PER_HOST_READ == 0:
+                self.gauges.read_surroundings()
+                self._read_notes()
+            if polls % _POLLS_PER_WORKER_READ == 0:
+                self.gauges.read_workers(self._worker_pids())
+                if line := self.gauges.tick(values):
+                    self.writer.add("tick", **line)
+            polls += 1
+            if self._stopping.wait(_POLL_SECONDS):
+                return
+
+    def _read_notes(self) -> None:
+        with self._lock:
+            for note in self._board.news():
+                if note.get("trainer") == self._pid and note["time"] >= self._notes_from - 60:
+                    finding = finding_for_note(note, self.gauges, self._board)
+                    if finding:
+                        self.report(finding)
+
+    def _end_step(self) -> dict[str, int]:
+        """The floor now, and the peak since the last call: exact if it is the highest yet, else as sampled."""
+        polled, self._polled = self._polled, {}
+        before, self._floor = self._floor, self._read()
+        previous, self._highest = self._highest, self._read("peaks")
+        values, spiked = dict(self._floor), set()
+        for key, highest in self._highest.items():
+            floor = max(before.get(key, 0), self._floor.get(key, 0))
+            peak = max(floor, highest if highest > previous.get(key, 0) else polled.get(key, 0))
+            values[f"{key}_peak"] = peak
+            if not (step := self._step):
+                continue
+            spike = self._spikes[step["phase"], key].add(peak - floor, math.prod(step["shape"] or ()))
+            if spike and PLACES[key] not in spiked:
+                spiked.add(PLACES[key])
+                when = f"in {step['phase']} step {step['step']}"
+                self.report(spike_finding(PLACES[key], peak - floor, next(iter(step["samples"]), None), when))
+        return values
+
+    def _look_for_leaks(self, phase: str, input_size: int) -> None:
+        steps = sum(self._counts.values())
+        floor = {**self._floor, "workers": self.gauges.latest.get("workers", 0)}
+        if growth := self._leaks[phase].add(floor, input_size):
+            self._suspects.append((growth, steps, self._census(growth)))
+        if self._suspects and steps >= self._suspects[0][1] + max(_CENSUS_GAP, self._suspects[0][0].steps // 32):
+            self._name_holder()
+
+    def _census(self, growth: Growth) -> Census:
+        if growth.series == "workers":
+            return {}
+        census: Census = self.gauges.ask("tensor census", lambda: take_census(named_roots(self.roots)), {})
+        return census
+
+    def _name_holder(self) -> None:
+        growth, since, before = self._suspects.pop(0)
+        after = self._census(growth)
+        holder = grown(before, after, growth.per_step * max(1, sum(self._counts.values()) - since))
+        free = self.gauges.free(growth.series)
+        if free is not None and growth.series == "gpu":  # what Paddle has cached is free to this process
+            free += self._floor["gpu_reserved"] - self._floor["gpu"]
+        self.report(leak_finding(growth, free, self._step_seconds, holder, graph_holders(before, after)))

@@ -1,0 +1,124 @@
+"""Run records: append-only JSON Lines, one file per rank. docs/records.md describes the lines."""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from .errors import MemSafeError, warn_once
+from .findings import FORMAT
+
+__all__ = ["Line", "RecordWriter", "read_header", "read_lines"]
+
+Line = dict[str, Any]
+_TOOL = "paddle_memsafe"
+_LONGEST_LINE = 1 << 20
+_encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
+
+
+class RecordWriter:
+    """Writes each line with one system call, so it survives SIGKILL. A write that fails costs one warning."""
+
+    def __init__(self, path: Path, started: float) -> None:
+        self.path = path
+        self.started = started
+        self._file: Any = None
+        self._failed = False
+
+    @classmethod
+    def create(cls, log_dir: str, source: str, process: psutil.Process, started: float, **header: Any) -> RecordWriter:
+        """Start a new file for `process`; never an existing one."""
+        rank = int(os.environ.get("PADDLE_TRAINER_ID") or 0)
+        name = f"run-{time.strftime('%Y%m%d-%H%M%S', time.localtime(started))}-{os.urandom(3).hex()}.rank{rank}.jsonl"
+        writer = cls(Path(log_dir, name).absolute(), started)
+        launch = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "") + os.environ.get("PADDLE_MASTER", "")
+        identity = {"host": socket.gethostname(), "pid": process.pid, "pid_started": process.create_time()}
+        ranks = {"rank": rank, "ranks": int(os.environ.get("PADDLE_TRAINERS_NUM") or 1)}
+        first = {"type": "start", "tool": _TOOL, "format": FORMAT, "time": started, "source": source}
+        writer.write({**first, **identity, **ranks, "job": zlib.crc32(launch.encode()), "command": sys.argv, **header})
+        return writer
+
+    @classmethod
+    def resume(cls, path: Path) -> RecordWriter:
+        """Append to the record of a process that has ended."""
+        writer = cls(path, read_header(path)["time"])
+        writer._append(b"\n")  # in case its last line is torn
+        return writer
+
+    @property
+    def working(self) -> bool:
+        return not self._failed
+
+    def add(self, kind: str, **values: Any) -> None:
+        self.write({"type": kind, "t": round(time.time() - self.started, 3), **values})
+
+    def write(self, line: Line) -> None:
+        self._append(_encode(line).encode() + b"\n")
+
+    def close(self) -> None:
+        """Release the file. A later write opens it again."""
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def _append(self, data: bytes) -> None:
+        if self._failed:
+            return
+        try:
+            if self._file is None:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self._file = self.path.open("ab", buffering=0)
+            self._file.write(data)
+        except (OSError, ValueError) as error:
+            self._failed = True
+            reason = getattr(error, "strerror", error)
+            warn_once(f"cannot write records in {self.path.parent} ({reason}); the run goes on without them")
+
+
+def read_header(path: Path) -> Line:
+    """A record's first line, checked."""
+    try:
+        with path.open("rb") as file:
+            first = file.readline(_LONGEST_LINE)
+    except OSError as error:
+        raise MemSafeError(f"{path}: {error.strerror}") from None
+    header = _parse(first)
+    if header is None and first[:16] in b'{"type":"start",':
+        raise MemSafeError(f"{path} is empty or torn in its first line, so it holds no steps")
+    if header is None or header.get("tool") != _TOOL:
+        raise MemSafeError(f"{path} is not a paddle_memsafe record; for a text log, use paddle-memsafe explain")
+    if header.get("format") != FORMAT:
+        raise MemSafeError(f"{path} has record format {header.get('format')!r}; upgrade paddle_memsafe to read it")
+    numbers = (header.get(key) for key in ("time", "pid", "pid_started", "rank", "ranks", "job"))
+    if not all(isinstance(number, (int, float)) and 0 <= number < 1 << 34 for number in numbers):
+        raise MemSafeError(f"{path}: its first line is damaged")
+    return header
+
+
+def read_lines(path: Path) -> Iterator[list[Line | None]]:
+    """The lines of a record, some thousands at a time. A line that cannot be read is None."""
+    with path.open("rb") as file:
+        while block := file.read(_LONGEST_LINE):
+            texts = (block + file.readline(_LONGEST_LINE)).splitlines()
+            try:  # one call for the block is several times faster than one for each line
+                lines = json.loads(b"[" + b",".join(texts) + b"]")
+                yield [line if type(line) is dict else None for line in lines]
+            except (ValueError, RecursionError):
+                yield [_parse(text) for text in texts if text.strip()]
+
+
+def _parse(text: bytes) -> Line | None:
+    try:
+        line = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return line if isinstance(line, dict) else None

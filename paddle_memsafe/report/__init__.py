@@ -1,0 +1,1 @@
+"""Findings and records as terminal text, JSON and HTML."""

@@ -1,0 +1,53 @@
+"""What a command has to say, apart from how it is shown."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..findings import FORMAT, Finding, worst_first
+
+__all__ = ["Chart", "Page"]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Bytes against time, steps or rank."""
+
+    title: str
+    x_label: str
+    lines: Mapping[str, np.ndarray]
+    """Rows of x and bytes, by label."""
+    limit: tuple[str, float] | None = None
+    phases: Sequence[tuple[float, str]] = ()
+    marks: Sequence[tuple[float, Finding]] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    verdict: str
+    findings: Sequence[Finding]
+    facts: Sequence[tuple[str, str]] = ()
+    charts: Sequence[Chart] = ()
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """Further keys of the JSON form."""
+
+    @property
+    def severity(self) -> str:
+        """That of the worst finding; `info` if there is none."""
+        return worst_first(self.findings)[0].severity if self.findings else "info"
+
+    def groups(self) -> list[list[Finding]]:
+        """Findings by code and severity, the worst first."""
+        groups: dict[tuple[str, str], list[Finding]] = {}
+        for finding in worst_first(self.findings):
+            groups.setdefault((finding.code, finding.severity), []).append(finding)
+        return list(groups.values())
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [finding.to_json() for finding in worst_first(self.findings)]
+        return {"format": FORMAT, "verdict": self.verdict, **self.data, "findings": findings}

@@ -1,0 +1,128 @@
+import hashlib
+import os
+import time
+
+import numpy as np
+import paddle
+import pytest
+
+from paddle_memsafe import MemSafeCallback, MemSafeError, watch
+from paddle_memsafe.probes.host import HostProbe
+from paddle_memsafe.sizes import GIB
+from tests.support.process import python
+from tests.support.reports import as_json, lines, only
+
+pytestmark = pytest.mark.trainer
+
+
+class Points(paddle.io.Dataset):
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, index):
+        return np.full(4, index / 12, "float32"), np.float32([index % 2])
+
+
+def fit(callbacks, **options):
+    paddle.seed(0)
+    np.random.seed(0)
+    net = paddle.nn.Sequential(paddle.nn.Linear(4, 8), paddle.nn.Dropout(), paddle.nn.Linear(8, 1))
+    model = paddle.Model(net)
+    model.prepare(paddle.optimizer.Adam(parameters=net.parameters()), paddle.nn.MSELoss())
+    model.fit(Points(), Points(), batch_size=4, epochs=2, verbose=0, callbacks=callbacks, **options)
+    return model, hashlib.sha256(b"".join(p.numpy().tobytes() for p in net.parameters())).hexdigest()
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_fit_evaluate_and_predict(tmp_path, workers):
+    stock = fit([], num_workers=workers)[1]
+    callback = MemSafeCallback(log_dir=tmp_path)
+    assert isinstance(callback, paddle.callbacks.Callback)
+    model, weights = fit([callback], num_workers=workers)
+    assert weights == stock
+    model.evaluate(Points(), batch_size=6, verbose=0, callbacks=[callback])
+    model.predict(Points(), batch_size=12, verbose=0, callbacks=[callback])
+    output = as_json("report", tmp_path)
+    assert (output["state"], output["findings"]) == ("finished", [])
+    assert output["ranks"][0]["steps"] == {"train": 6, "eval": 8, "predict": 1}
+    steps = lines(tmp_path, "step")
+    assert sorted(index for step in steps[:3] for index in step["samples"]) == list(range(12))
+    assert [steps[7][key] for key in ("phase", "epoch", "shape")] == ["train", 1, [4, 4]]
+    assert steps[7]["rss_peak"] >= steps[7]["rss"] > steps[7]["cpu"] > 0
+    assert "train_batch" not in vars(model)
+
+
+def test_out_of_memory_is_explained_and_goes_on(tmp_path):
+    code = """
+import numpy as np, paddle, paddle_memsafe
+class Data(paddle.io.Dataset):
+    samples = ["small.jpg", "huge.jpg"]
+    def __len__(self): return 2
+    def __getitem__(self, index): return np.ones((1, 8 + 2040 * index, 2048), "float32")
+model = paddle.Model(paddle.nn.Conv2D(1, 256, 1), inputs=[paddle.static.InputSpec([None, 1, None, None], name="x")])
+model.prepare()
+model.predict(Data(), verbose=0, callbacks=[paddle_memsafe.MemSafeCallback(log_dir=".")])
+"""
+    run = python("-c", code, cwd=tmp_path, cap=2 * GIB)
+    assert run.status == 1
+    assert "MemoryError" in run.err.partition("Traceback")[2]
+    output = as_json("report", tmp_path)
+    finding = only(output, "oom")
+    assert (output["state"], output["status"]) == ("failed", 1)
+    assert [finding[key] for key in ("sample", "bytes", "phase")] == ["huge.jpg", 4 * GIB, "predict"]
+    assert (finding["shape"], finding["cause"]) == ([1, 1, 2048, 2048], "input-too-large")
+    assert 0 < finding["free"] < 2 * GIB
+    assert finding["message"] in run.err
+
+
+def test_other_exceptions_pass_with_no_diagnosis(tmp_path):
+    error = KeyError("mine")
+    with pytest.raises(KeyError) as caught, watch(log_dir=tmp_path):
+        raise error
+    assert caught.value is error
+    output = as_json("report", tmp_path)
+    assert (output["state"], output["findings"]) == ("failed", [])
+
+
+def test_a_second_run_gets_its_own_file(tmp_path):
+    for steps in (1, 2):
+        with watch(log_dir=tmp_path) as run:
+            for _ in range(steps):
+                run.step()
+            assert as_json("report", tmp_path)["state"] == "running"
+    assert len(lines(tmp_path, "step")) == 3
+    assert as_json("report", tmp_path)["ranks"][0]["steps"] == {"train": 2}
+
+
+def test_monitor_false_records_nothing(tmp_path):
+    fit([MemSafeCallback(log_dir=tmp_path, monitor=False)])
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(MemSafeError, match="did you mean 'monitor'"):
+        MemSafeCallback(monitr=False)
+
+
+def test_an_unwritable_folder_costs_one_warning(tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert fit([MemSafeCallback(log_dir=tmp_path / "file/logs")])[1] == fit([])[1]
+    assert capsys.readouterr().err.count("[memsafe]") == 1
+
+
+def test_a_disk_that_fills_costs_one_warning(tmp_path, capsys):
+    with watch(log_dir=tmp_path) as run, open("/dev/full", "wb") as full:
+        run.step()
+        os.dup2(full.fileno(), run.recorder.writer._file.fileno())
+        for _ in range(5):
+            run.step()
+    assert capsys.readouterr().err.count("No space left") == 1
+    assert len(lines(tmp_path, "step")) == 1
+
+
+def test_a_failing_probe_costs_one_warning(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(HostProbe, "read", lambda self: 1 / 0)
+    with watch(log_dir=tmp_path) as run:
+        for _ in range(12):
+            run.step()
+            time.sleep(0.1)
+    assert capsys.readouterr().err.count("warning") == 1
+    assert len(lines(tmp_path, "step")) == 12
+    assert lines(tmp_path, "tick")

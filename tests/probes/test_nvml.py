@@ -1,0 +1,100 @@
+"""The real pynvml binding, on a stub driver."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from paddle_memsafe.sizes import GIB
+from tests.support.process import CLI, python
+from tests.support.reports import as_json
+
+pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
+READ = """
+import json, os
+from paddle_memsafe.probes.nvml import Card
+card = Card.find()
+if os.fork():
+    os.wait()
+else:
+    print("RESULT", json.dumps(card and card.read([os.getpid()])))
+"""
+
+
+@pytest.fixture(scope="module")
+def drivers(tmp_path_factory):
+    folders = {}
+    for age in ("NEW", "OLD"):
+        folder = folders[age] = tmp_path_factory.mktemp(age)
+        source = Path(__file__).with_name("stub_driver.c")
+        subprocess.run(["gcc", "-shared", "-fPIC", f"-D{age}", source, "-o", folder / "libnvidia-ml.so.1"], check=True)
+        shutil.copy(folder / "libnvidia-ml.so.1", folder / "libcuda.so.1")
+    return {age: {"LD_LIBRARY_PATH": str(folder)} for age, folder in folders.items()}
+
+
+@pytest.mark.parametrize("age", ["NEW", "OLD"])
+def test_figures_after_a_fork(drivers, age):
+    expected = {"card_used": GIB, "card_free": 15 * GIB, "card_limit": 16 * GIB, "card_others": GIB * 3 // 4}
+    assert python("-c", READ, env=drivers[age]).result == expected
+
+
+@pytest.mark.parametrize(
+    ("env", "used"),
+    [
+        ({"CUDA_VISIBLE_DEVICES": "2"}, 3),
+        ({"CUDA_VISIBLE_DEVICES": "2,1", "FLAGS_selected_gpus": "1"}, 2),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-02"}, 2),
+        ({"CUDA_VISIBLE_DEVICES": "MIG-abc"}, 7),
+        ({"STUB": "mixed"}, 3),
+        ({"STUB": "mixed", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, 1),
+        ({"STUB": "mixed no-cuda"}, None),
+        ({"CUDA_VISIBLE_DEVICES": ""}, None),
+        ({"CUDA_VISIBLE_DEVICES": "-1"}, None),
+        ({"CUDA_VISIBLE_DEVICES": "5"}, None),
+        ({"STUB": "no-driver"}, None),
+    ],
+)
+def test_the_right_card(drivers, env, used):
+    values = python("-c", READ, env={**drivers["NEW"], **env}).result
+    assert (values and values["card_used"] // GIB) == used
+
+
+@pytest.mark.parametrize(("quirk", "count"), [("windows", 3), ("container", 3), ("unified", 0)])
+def test_what_the_driver_hides_is_left_out(drivers, quirk, count):
+    values = python("-c", READ, env={**drivers["NEW"], "STUB": quirk}).result
+    assert len(values) == count
+    assert "card_others" not in values
+
+
+@pytest.mark.parametrize(("quirk", "used", "warnings"), [("", GIB, 0), ("lost", None, 1)])
+def test_run_records_the_card_for_any_script(drivers, tmp_path, quirk, used, warnings):
+    (tmp_path / "s.py").write_text("import time; time.sleep(1)")
+    run = python(*CLI, "run", "s.py", cwd=tmp_path, env={**drivers["NEW"], "STUB": quirk})
+    assert (run.status, len(run.said)) == (0, warnings)
+    assert as_json("report", tmp_path)["ranks"][0]["peaks"].get("card_used") == used
+
+
+GPU_LEAK = """
+import paddle, paddle_memsafe, time
+core, held = paddle.base.core, [0]
+paddle.get_device = lambda: "gpu:1"
+core.is_compiled_with_cuda = lambda: True
+core.get_cuda_device_count = lambda: 2
+core.device_memory_stat_current_value = core.device_memory_stat_peak_value = lambda kind, card: held[0] * card
+with paddle_memsafe.watch(log_dir=".") as run:
+    for _ in range(200):
+        run.step()
+        held[0] += 3_600_000
+        time.sleep(0.002)
+"""
+
+
+@pytest.mark.trainer
+def test_paddles_own_gpu_functions_take_the_calls(drivers, tmp_path):
+    """Only the C++ counters are stood in for: Paddle's Python layer checks the names and arguments."""
+    run = python("-c", GPU_LEAK, cwd=tmp_path, env=drivers["NEW"])
+    output = as_json("report", tmp_path)
+    assert [(f["place"], f["bytes_per_step"]) for f in output["findings"]] == [("GPU", 3_600_000)], run.err
+    assert output["findings"][0]["steps_left"] == 14 * GIB // 3_600_000
+    assert output["ranks"][0]["peaks"]["card_used"] == 2 * GIB

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .integrations.watching import watch as watch
     from .masks import RleMasks as RleMasks
     from .masks import paste_masks_rle as paste_masks_rle
+    from .scan import scan_dataset as scan_dataset
 
 __version__ = "0.1.0"
 
@@ -28,6 +29,7 @@ _HOMES = {
     "disable": ".integrations",
     "enable": ".integrations",
     "paste_masks_rle": ".masks",
+    "scan_dataset": ".scan",
     "watch": ".integrations.watching",
 }
 __all__ = ["BudgetError", "MemSafeError"]

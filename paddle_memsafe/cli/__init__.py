@@ -30,6 +30,15 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, example: str) -> argparse.ArgumentParser:
         return commands.add_parser(name, help=summary, description=summary, epilog=f"Example: paddle-memsafe {example}")
 
+    scan = command("scan", "predict which samples will fail, before a run", "scan -c model.yml --budget 16GiB")
+    scan.add_argument("-c", "--config", help="a PaddleDetection or PaddleOCR config")
+    scan.add_argument("-o", "--opt", nargs="+", action="extend", default=[], metavar="K=V", help="override the config")
+    scan.add_argument("--images", metavar="DIR", help="scan this folder, with no config")
+    scan.add_argument("--labels", metavar="FILE", help="its labels: COCO, a VOC list, PaddleOCR's or MMOCR's")
+    scan.add_argument("--budget", metavar="SIZE", help="such as 12GiB or 80%%; by default, what the device has free")
+    scan.add_argument("--device", choices=["gpu", "cpu"], help="by default, the config's")
+    scan.add_argument("--split", choices=["train", "eval", "all"], default="all")
+
     run = command("run", "run a Python script, protected and supervised", "run tools/train.py -c model.yml --eval")
     run.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, such as paste=chunk")
     run.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module, as in python -m")
@@ -38,7 +47,13 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "summarise a recorded run", "report output/memsafe --html report.html")
     report.add_argument("log_dir", metavar="LOG_DIR", help="a folder of records (its newest run), or one record")
 
-    for reader in (report,):
+    mend = command("mend", "write a copy of a label file without its bad samples", "mend --images img --labels val.txt")
+    mend.add_argument("--images", metavar="DIR", required=True)
+    mend.add_argument("--labels", metavar="FILE", required=True, help="left unchanged; the copy is NAME.mended.EXT")
+    mend.add_argument("--max-boxes", metavar="N", type=int, help="also leave out images with more boxes than this")
+    mend.add_argument("--delimiter", default="\t", help="between path and text, if not a tab")
+
+    for reader in (scan, report):
         reader.add_argument("--json", metavar="PATH", help="write every finding as JSON; - is standard output")
         reader.add_argument("--html", metavar="PATH", help="write a self-contained page")
     return parser

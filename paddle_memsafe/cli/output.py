@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import sys
 from collections.abc import Iterable
@@ -26,23 +25,24 @@ def emit(page: Page, args: argparse.Namespace, inputs: Iterable[str | Path] = ()
         terminal.show(page, Console(highlight=False))
     inputs = list(inputs)
     if args.json:
-        _write(args.json, json.dumps(page.to_json(), indent=1) + "\n", inputs)
+        _write(args.json, page.json_parts(), inputs)
     if args.html:
         from ..report.html import render
 
-        _write(args.html, render(page), inputs)
+        _write(args.html, [render(page)], inputs)
     return int(page.severity == "error")
 
 
-def _write(target: str, text: str, inputs: list[str | Path]) -> None:
+def _write(target: str, parts: Iterable[str], inputs: list[str | Path]) -> None:
     if target == "-":
-        sys.stdout.write(text)
+        sys.stdout.writelines(parts)
         return
     path = Path(target)
     try:
         if path.exists() and any(os.path.exists(source) and path.samefile(source) for source in inputs):
             raise MemSafeError(f"{target} is an input of this command, so it is not overwritten")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(parts)
     except OSError as error:
         raise MemSafeError(f"cannot write {target}: {error.strerror}") from None

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..costs import MASK_HEADS
+from ..costs import MASK_HEADS, SERVER_DETECTOR
 from ..findings import Finding
 from ..sizes import GIB, format_bytes
 from .messages import Shortage
@@ -135,7 +135,7 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
         return "batch-too-large", reason, f"Lower the {evidence.phase} batch size; {_SCAN} lists the largest images."
     reason = "The likely cause is an image that reaches the network at too large a size."
     if requested and not shape and requested >= 64 << 20:
-        pixels = requested / 256
+        pixels = requested / SERVER_DETECTOR.largest
         height = math.sqrt(pixels * 3 / 4)
         reason += (
             f" If the request is a 64-channel float32 map at input size, as in PP-OCR's server detectors, the input "

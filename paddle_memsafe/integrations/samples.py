@@ -16,7 +16,8 @@ def sample_name(dataset: Any, index: Any) -> str | int:
         if hasattr(dataset, "data_lines"):
             if isinstance(index, (list, tuple)):  # MultiScaleSampler's width, height, index, ratio
                 index = index[2]
-            line = dataset.data_lines[dataset.data_idx_order_list[index]]
+            order = getattr(dataset, "_index_map", None) or dataset.data_idx_order_list
+            line = dataset.data_lines[order[index]]
             name = line.partition(getattr(dataset, "delimiter", "\t").encode())[0].decode(errors="replace").strip()
             return os.path.join(dataset.data_dir, name)
         if hasattr(dataset, "roidbs"):

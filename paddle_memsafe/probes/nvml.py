@@ -56,6 +56,11 @@ class Card:
             values["card_others"] = sum(size or 0 for pid, size in sizes.items() if pid not in pids)
         return values
 
+    def read_or_nothing(self) -> dict[str, int]:
+        with suppress(pynvml.NVMLError):
+            return self.read()
+        return {}
+
     def processes(self) -> dict[int, int | None]:
         for version in ("_v3", "_v2"):
             with suppress(pynvml.NVMLError, AttributeError):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..findings import FORMAT, Finding, worst_first
+from ..findings import FORMAT, SEVERITIES, Finding, worst_first
 
 __all__ = ["Chart", "Page"]
 
@@ -39,7 +40,7 @@ class Page:
     @property
     def severity(self) -> str:
         """That of the worst finding; `info` if there is none."""
-        return worst_first(self.findings)[0].severity if self.findings else "info"
+        return min((finding.severity for finding in self.findings), key=SEVERITIES.index, default="info")
 
     def groups(self) -> list[list[Finding]]:
         """Findings by code and severity, the worst first."""
@@ -48,6 +49,9 @@ class Page:
             groups.setdefault((finding.code, finding.severity), []).append(finding)
         return list(groups.values())
 
-    def to_json(self) -> dict[str, Any]:
-        findings = [finding.to_json() for finding in worst_first(self.findings)]
-        return {"format": FORMAT, "verdict": self.verdict, **self.data, "findings": findings}
+    def json_parts(self) -> Iterator[str]:
+        """The JSON form, a finding to a line and a line at a time."""
+        yield json.dumps({"format": FORMAT, "verdict": self.verdict, **self.data})[:-1] + ', "findings": ['
+        for index, finding in enumerate(worst_first(self.findings)):
+            yield ("," if index else "") + "\n" + json.dumps(finding.to_json())
+        yield "\n]}\n"

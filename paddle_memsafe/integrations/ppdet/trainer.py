@@ -9,6 +9,7 @@ from typing import Any
 from ...errors import warn_once
 from .. import state
 from ..patching import Patch
+from ..preflight import preflight
 from ..watching import Watch, tell_supervisor
 
 __all__ = ["PATCHES", "attach"]
@@ -23,7 +24,7 @@ def attach(trainer: Any, watch: Watch, keywords: dict[str, Any]) -> None:
         # Set on the object, because the semi-supervised trainers override these methods.
         if hasattr(type(trainer), name) and name not in vars(trainer):
             loop = getattr(trainer, name)
-            setattr(trainer, name, functools.wraps(loop)(functools.partial(_watched, loop, trainer)))
+            setattr(trainer, name, functools.wraps(loop)(functools.partial(_watched, name, loop, trainer)))
 
 
 def _configure(cfg: Any) -> None:
@@ -50,10 +51,10 @@ def _loop(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) ->
     if "_memsafe" in vars(trainer):
         return stock(trainer, *args, **kwargs)
     attach(trainer, Watch("PaddleDetection"), {})
-    return _watched(functools.partial(stock, trainer), trainer, *args, **kwargs)
+    return _watched(stock.__name__, functools.partial(stock, trainer), trainer, *args, **kwargs)
 
 
-def _watched(loop: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _watched(name: str, loop: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
     watch, keywords = trainer._memsafe
     if not state.protecting:
         return loop(*args, **kwargs)
@@ -68,7 +69,19 @@ def _watched(loop: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: An
             writer = next((c.vdl_writer for c in getattr(trainer, "_callbacks", ()) if hasattr(c, "vdl_writer")), None)
             if watch.recorder and writer and not trainer._local_rank:
                 watch.recorder.scalars = functools.partial(_write_scalars, writer)
+            if name == "train":
+                validates = args[0] if args else kwargs.get("validate")
+                preflight(_plain(trainer.cfg), "ppdet", ["train", "eval"] if validates else ["train"])
             return loop(*args, **kwargs)
+
+
+def _plain(cfg: Any) -> dict[str, Any]:
+    """The live config as the scanner reads it. In it, a data set may already be an object."""
+    values = {key: value for key, value in cfg.items() if not isinstance(value, dict) or value}
+    for key in ("TrainDataset", "EvalDataset"):
+        if not isinstance(dataset := values.get(key, {}), dict):
+            values[key] = {**vars(dataset), "name": type(dataset).__name__}
+    return values
 
 
 def _write_scalars(writer: Any, sizes: Mapping[str, float], step: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import state
 from ..patching import Patch
+from ..preflight import preflight
 from ..watching import Watch, stop_all, tell_supervisor
 
 __all__ = ["PATCHES", "Job", "job"]
@@ -92,6 +93,7 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with job.watch.running(job.save_dir, {"model": _unwrapped(given["model"])}, job.where):
             if job.watch.recorder and given.get("log_writer"):
                 job.watch.recorder.scalars = functools.partial(_write_scalars, given["log_writer"])
+            preflight(dict(job.config), "ppocr", ["train", "eval"])
             return stock(**given)
     finally:
         job.training = job.epoch = None

@@ -1,0 +1,111 @@
+"""Predictions against what the real trainers do, and the preflight scan inside them."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from paddle_memsafe import MemSafeError, enable, scan_dataset
+from paddle_memsafe.scan.resize import resize_rule
+from paddle_memsafe.sizes import GIB
+from tests.support import det_project, ocr_parts, ocr_project  # noqa: F401
+from tests.support.det_inprocess import trainer_for
+from tests.support.process import python
+from tests.support.shapes import write_shapes
+
+pytestmark = pytest.mark.trainer
+SIZES = st.tuples(st.integers(8, 400), st.integers(8, 400))
+SIDES = st.integers(32, 300)
+
+
+@settings(max_examples=200)
+@given(SIZES, st.lists(SIDES, min_size=2, max_size=2), st.booleans(), st.sampled_from([0, 32, 128]), st.booleans())
+def test_ppdet_shapes(size, target, keep_ratio, stride, pad):
+    from ppdet.data import transform
+
+    scale = min(min(target) / min(size), max(target) / max(size))
+    # On an exact half, release 2.6 rounds to even and later releases up.
+    assume(all(abs(side * scale % 1 - 0.5) > 1e-6 and side * scale > 1 for side in size))
+    rules = [("Resize", {"target_size": target, "keep_ratio": keep_ratio})] + [("Pad", {"size": [304, 320]})] * pad
+    sample = {"image": np.zeros((*size, 3), np.uint8)}
+    for name, options in [*rules, ("Permute", {})]:
+        sample = getattr(transform, name)(**options)(sample)
+    (padded,) = transform.PadBatch(stride)([sample])
+    assert resize_rule([*rules, ("PadBatch", {"pad_to_stride": stride})], False, "")(size) == padded["image"].shape[1:]
+
+
+@settings(max_examples=300)
+@given(
+    SIZES,
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "limit_side_len": SIDES,
+            "limit_type": st.sampled_from(["min", "max", "resize_long"]),
+            "resize_long": st.integers(64, 300),
+            "image_shape": st.lists(SIDES, min_size=2, max_size=2),
+            "keep_ratio": st.booleans(),
+        },
+    ),
+)
+def test_ppocr_shapes(size, options):
+    from ppocr.data.imaug.operators import DetResizeForTest
+
+    real = DetResizeForTest(**options)({"image": np.zeros((*size, 3), np.uint8)})["image"].shape[:2]
+    assert resize_rule([("DetResizeForTest", options)], True, "")(size) == real
+
+
+PEAK = """
+import sys, {tool}, paddle
+{tool}.main()
+print("RESULT", paddle.base.core.host_memory_stat_peak_value("Allocated", 0))
+"""
+
+
+def test_predicted_paste_peak(project, tmp_path):
+    val = write_shapes(tmp_path / "val", [(320, 480)])
+    det_project.write_config(project, tmp_path, val, **det_project.HUNDRED_DETECTIONS)
+    (finding,) = scan_dataset("job.yml", budget="100MiB", split="eval")
+    measured = python("-c", PEAK.format(tool="det_tool"), "eval", "-c", "job.yml").result
+    assert finding.bytes == pytest.approx(measured, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("size", "names", "page"),
+    [("server", ("PPHGNetV2_B4", "LKPAN"), (448, 640)), ("mobile", ("PPLCNetV3", "RSEFPN"), (960, 1280))],
+)
+def test_predicted_detector_peak(tmp_path, size, names, page):
+    resize = {"limit_side_len": 2000, "limit_type": "max"}
+    ocr_project.write_config(tmp_path, [page], net={"name": "V5", "size": size}, resize=resize)
+    measured = python("-c", PEAK.format(tool="ocr_tool"), "eval", "-c", "job.yml").result
+    options = [f"Architecture.{part}.name={name}" for part, name in zip(("Backbone", "Neck"), names)]
+    (finding,) = scan_dataset("job.yml", options, budget="100MiB", split="eval")
+    assert finding.bytes == pytest.approx(measured, rel=0.15)
+
+
+@pytest.mark.parametrize(("paste", "mode"), [("off", "error"), ("off", "warn"), ("rle", "error"), ("off", "off")])
+def test_preflight_in_ppdet(project, tmp_path, capsys, paste, mode):
+    val = write_shapes(tmp_path / "val", [(128, 192)])
+    det_project.write_config(project, tmp_path, val, TrainDataset={"sample_num": 2}, epoch=1)
+    enable(paste=paste, preflight=mode, budget="64MiB")
+    with trainer_for(tmp_path, "train") as trainer:
+        if (paste, mode) == ("off", "error"):
+            with pytest.raises(MemSafeError, match="1 paste-too-large"):
+                trainer.train(validate=True)
+            assert "step_id" not in trainer.status
+        else:
+            trainer.train(validate=True)
+    assert ("paste-too-large" in capsys.readouterr().err) == (paste == "off" != mode)
+
+
+def test_preflight_in_ppocr(tmp_path):
+    ocr_project.write_config(tmp_path)
+    with (tmp_path / "val/labels.txt").open("a") as labels:
+        print("gone.png", json.dumps(ocr_project.label([ocr_project.rectangle(0, 0, 9, 9)])), sep="\t", file=labels)
+    run = ocr_project.run_tool(tmp_path, "train", "-o", "memsafe.preflight=error", cap=3 * GIB)
+    assert run.status == 1
+    assert "gone.png" in run.err
+    assert "preflight found errors (1 missing-file)" in run.err
+    assert "global_step" not in run.out

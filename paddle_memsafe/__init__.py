@@ -13,6 +13,7 @@ from .errors import BudgetError, MemSafeError
 if TYPE_CHECKING:
     from .callback import MemSafeCallback as MemSafeCallback
     from .findings import Finding as Finding
+    from .guards.border_map import border_map as border_map
     from .integrations import disable as disable
     from .integrations import enable as enable
     from .integrations.watching import watch as watch
@@ -26,6 +27,7 @@ _HOMES = {
     "Finding": ".findings",
     "MemSafeCallback": ".callback",
     "RleMasks": ".masks",
+    "border_map": ".guards.border_map",
     "disable": ".integrations",
     "enable": ".integrations",
     "paste_masks_rle": ".masks",

@@ -16,6 +16,7 @@ __all__ = [
     "MaskHead",
     "Network",
     "border_map_bytes",
+    "is_blown_up",
     "paste_bytes",
     "rle_bytes",
     "text_detector",
@@ -106,6 +107,11 @@ def text_detector(backbone: str, neck: str) -> Network:
     """The figures for a PaddleOCR detector; the heaviest known ones for a detector that is not known."""
     known = (network for (start, own), network in _TEXT_DETECTORS.items() if backbone.startswith(start) and neck == own)
     return next(known, replace(SERVER_DETECTOR, known=False))
+
+
+def is_blown_up(source: Sequence[int], resized: Sequence[int]) -> bool:
+    """Whether a rule for the short side has made a thin image enormous."""
+    return math.prod(resized) > max(8_000_000, 8 * math.prod(source))
 
 
 DENSE_TRUTH = 3

@@ -46,7 +46,7 @@ def main() -> int:
         "test": [["pytest", "-q", "-n", "2", *rest]],
         "demo": [["scripts.demo", *rest]],
         "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]],
-        "bench": [[f"benchmarks.{name}"] for name in rest],
+        "bench": [[f"benchmarks.{name}", *rest[1:]] for name in rest[:1]],
         "install": [],
     }[args.task]
     try:

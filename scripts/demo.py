@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from paddle_memsafe.sizes import GIB, format_bytes
-from tests.support import det_project
+from tests.support import det_project, ocr_project
 from tests.support.shapes import write_shapes
 
 CAP = 3 * GIB
@@ -52,11 +52,25 @@ def detection(folder):
     return compare(f"Mask R-CNN, 10 images, 100 detections each, {format_bytes(CAP)} cap", "mask_ap", runs)
 
 
+def ocr(folder):
+    def row(size, oversize):
+        ocr_project.write_config(folder, [size])
+        settings = [f"oversize={oversize}"]
+        return ocr_project.run_tool(folder, "eval", protected=oversize != "stock", settings=settings, cap=CAP)
+
+    runs = [
+        (f"{size[1]}x{size[0]}", mode, mode == "stock", lambda size=size, mode=mode: row(size, mode))
+        for size in [ocr_project.PHONE_PHOTO]
+        for mode in ("stock", "tile", "cap")
+    ]
+    return compare(f"PaddleOCR's tools/eval.py, a small text detector, {format_bytes(CAP)} cap", "hmean", runs)
+
+
 def main():
     if sys.platform != "linux":
         sys.exit("The demo caps memory with RLIMIT_DATA, which only Linux enforces.")
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(0 if detection(Path(folder)) else "A run did not end as expected.")
+        sys.exit(0 if detection(Path(folder, "det")) & ocr(Path(folder, "ocr")) else "A run did not end as expected.")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -130,6 +131,12 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
     if evidence.phase not in ("eval", "predict"):
         return None
     requested, shape = evidence.shortage.requested, evidence.shape
+    if refusal := re.search(r"BudgetError: (.*)", evidence.frames):
+        return (
+            "input-too-large",
+            f"{refusal[1].strip()}.",
+            "Set memsafe.oversize=tile, or free memory and raise memsafe.budget.",
+        )
     if shape and shape[0] > 1:
         reason = f"The likely cause is the batch of {shape[0]}, or the size of its largest image."
         return "batch-too-large", reason, f"Lower the {evidence.phase} batch size; {_SCAN} lists the largest images."

@@ -19,7 +19,7 @@ from . import state
 from .patching import Patch
 from .samples import input_shape, names_by_image_id, sample_name
 
-__all__ = ["PATCHES", "Batch", "listeners", "note_deaths", "worker_pids"]
+__all__ = ["PATCHES", "Batch", "listeners", "note_deaths", "trainer_pid", "worker_pids"]
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ _workers: list[Any] = []
 def worker_pids() -> list[int]:
     """Reads no exit status: only the main thread may collect a child, or Paddle would miss its death."""
     return [worker.pid for worker in list(_workers)]
+
+
+def trainer_pid() -> int:
+    """The process that this one loads for, which may be itself."""
+    return _Watched.trainer or os.getpid()
 
 
 def note_deaths() -> None:
@@ -73,13 +78,13 @@ class _Tap:
 
 def _init(stock: Callable[..., None], self: Any, loader: Any) -> None:
     stock(self, loader)
-    Board.shared()  # before any worker starts, so that all inherit it
     self._batch_sampler = _Tap(self._batch_sampler)
     self._sampler_iter = self._batch_sampler.follow(self._sampler_iter)
 
 
 def _init_workers(stock: Callable[..., None], self: Any) -> None:
     note_deaths()
+    Board.shared()  # before any worker starts, so that all inherit it
     self._worker_init_fn = _WorkerStart(self._worker_init_fn)
     stock(self)
     _workers.extend(self._workers)
@@ -161,7 +166,9 @@ def _fetch(stock: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> A
 _ITER, _PROTECTS = "paddle.io.dataloader.dataloader_iter", "sample names in records and findings"
 _watching = state.active("monitor")
 PATCHES = [
-    Patch(_ITER, "_DataLoaderIterBase.__init__", "self loader", _init, _PROTECTS, _watching, "_sampler_iter"),
+    Patch(
+        _ITER, "_DataLoaderIterBase.__init__", "self loader", _init, _PROTECTS, state.active("enable"), "_sampler_iter"
+    ),
     Patch(_ITER, "_DataLoaderIterMultiProcess._init_workers", "self", _init_workers, _PROTECTS, uses="_worker_init_fn"),
     Patch(_ITER, "_DataLoaderIterMultiProcess.__next__", "self", _next, _PROTECTS),
     Patch(_ITER, "_DataLoaderIterSingleProcess.__next__", "self", _next, _PROTECTS),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from ..errors import warn_once
@@ -20,6 +20,7 @@ __all__ = [
     "install",
     "install_on",
     "installed",
+    "rebound",
     "remove",
     "stock_models",
     "swapped",
@@ -55,11 +56,16 @@ class _Applied:
     owner: Any
     name: str
     stock: Any
+    """None if the class inherits it."""
     replacement: Any
 
     def switch(self, on: bool) -> None:
         old, new = (self.stock, self.replacement) if on else (self.replacement, self.stock)
-        if vars(self.owner).get(self.name) is old:  # someone may have patched over this one since
+        if vars(self.owner).get(self.name) is not old:  # someone has patched over this one since
+            return
+        if new is None:
+            delattr(self.owner, self.name)
+        else:
             setattr(self.owner, self.name, new)
 
     def switch_copies(self, on: bool) -> None:
@@ -150,6 +156,13 @@ def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
             del attributes[name]
 
 
+def rebound(function: Any, **names: Any) -> Callable[..., Any]:
+    """A copy of `function` to which some global names mean something else. Other callers are not affected."""
+    function = inspect.unwrap(function)
+    scope = {**function.__globals__, **names}
+    return FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
+
+
 def _apply(patch: Patch, module: ModuleType) -> None:
     class_name, _, name = patch.target.rpartition(".")
     owner = getattr(module, class_name, None) if class_name else module
@@ -164,7 +177,8 @@ def _apply(patch: Patch, module: ModuleType) -> None:
 
 
 def _replace(patch: Patch, owner: Any, name: str) -> None:
-    stored = vars(owner)[name]
+    inherited = name not in vars(owner)
+    stored = getattr(owner, name) if inherited else vars(owner)[name]
     stock = getattr(stored, "__func__", stored)  # inside a staticmethod or classmethod
 
     @functools.wraps(stock)
@@ -173,7 +187,9 @@ def _replace(patch: Patch, owner: Any, name: str) -> None:
             return patch.wrapper(stock, *args, **kwargs)
         return stock(*args, **kwargs)
 
-    applied = _Applied(patch, owner, name, stored, replacement if stored is stock else type(stored)(replacement))
+    applied = _Applied(
+        patch, owner, name, None if inherited else stored, replacement if stored is stock else type(stored)(replacement)
+    )
     applied.switch(True)
     applied.switch_copies(True)
     _applied.append(applied)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,7 +15,7 @@ from . import loaders, no_grad, state
 from .loaders import Batch
 from .samples import input_shape
 
-__all__ = ["Watch", "current_sample", "log_dir_for", "report", "stop_all", "tell_supervisor", "watch"]
+__all__ = ["Watch", "log_dir_for", "report", "report_once", "stop_all", "tell_supervisor", "watch"]
 
 _open: list[Watch] = []
 _NO_BATCH = Batch([], None)
@@ -39,9 +40,13 @@ def report(finding: Finding) -> None:
         announce(finding)
 
 
-def current_sample() -> str | int | None:
-    """The first sample of the step under way."""
-    return _open[-1].sample if _open else None
+def report_once(finding: Finding) -> None:
+    """`report`, from a loader: once for a sample, whichever worker meets it and in however many epochs."""
+    board = Board.shared()
+    if not board.first_time(repr(finding.sample or finding.message)):
+        return
+    announce(finding)
+    board.post("finding", finding=finding.to_json(), trainer=loaders.trainer_pid(), time=time.time())
 
 
 class Watch:

@@ -7,6 +7,7 @@ rarer *notes* are appended to one shared file. Nothing here raises: without the 
 from __future__ import annotations
 
 import atexit
+import hashlib
 import json
 import os
 import shutil
@@ -51,6 +52,14 @@ class Board:
             self._read_to += len(whole) + bool(whole)
             return [json.loads(line) for line in whole.splitlines()]
         return []
+
+    def first_time(self, key: str) -> bool:
+        """Whether no process has asked with this key before."""
+        try:
+            (self.folder / f"{hashlib.sha256(key.encode(errors='replace')).hexdigest()}.seen").touch(exist_ok=False)
+        except OSError as error:
+            return not isinstance(error, FileExistsError)
+        return True
 
     def in_hand(self, pid: int | None = None) -> list[Sample]:
         """The samples that a process, or all of them, began to load and did not finish."""

@@ -33,8 +33,8 @@ from .gauges import Gauges
 
 __all__ = ["Recorder", "announce", "finding_for_note"]
 
-_POLL_SECONDS = 0.05
-_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 5, 20
+_POLL_SECONDS = 0.1
+_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 2, 20
 _CENSUS_GAP = 10  # steps between the two counts that show which holder grows
 _MOST_SAMPLES, _MOST_SPIKES = 16, 20
 
@@ -121,12 +121,13 @@ class Recorder:
         if continues:
             self._step_seconds += (now - self._step_began - self._step_seconds) * (0.05 if self._step_seconds else 1)
         self._step_began = now
-        self._step = {"phase": phase, "step": self._counts[phase], "epoch": epoch, "shape": shape}
+        size = math.prod(shape or ())
+        self._step = {"phase": phase, "step": self._counts[phase], "epoch": epoch, "shape": shape, "size": size}
         self._step["samples"] = samples[:_MOST_SAMPLES]
         self._counts[phase] += 1
-        self.writer.add("step", **self._step, **values)
+        self.writer.add_step(self._step, values)
         if phase != "eval":  # a metric keeps its results until the evaluation ends
-            self._look_for_leaks(phase, math.prod(shape or ()))
+            self._look_for_leaks(phase, size)
         if self.scalars and now - self._scalars_sent >= 1:
             self._scalars_sent = now
             sizes = {key: size / 2**20 for key, size in {**self.gauges.latest, **values}.items() if type(size) is int}
@@ -140,14 +141,15 @@ class Recorder:
             self._step = {}
 
     @_harmless
-    def report(self, finding: Finding) -> None:
+    def report(self, finding: Finding, quietly: bool = False) -> None:
         """Record a finding and log it."""
         if finding.code == "spike" and sum(known.code == "spike" for known in self.findings) >= _MOST_SPIKES:
             return
         self.findings.append(finding)
         if self.writer:
             self.writer.add("finding", **finding.to_json())
-        announce(finding)
+        if not quietly:
+            announce(finding)
 
     @_harmless
     def explain(self, error: BaseException) -> None:
@@ -248,8 +250,9 @@ class Recorder:
         with self._lock:
             for note in self._board.news():
                 if note.get("trainer") == self._pid and note["time"] >= self._notes_from - 60:
-                    finding = finding_for_note(note, self.gauges, self._board)
-                    if finding:
+                    if note["type"] == "finding":  # the loader has logged it
+                        self.report(Finding.from_json(note["finding"]), quietly=True)
+                    elif finding := finding_for_note(note, self.gauges, self._board):
                         self.report(finding)
 
     def _end_step(self) -> dict[str, int]:
@@ -258,13 +261,12 @@ class Recorder:
         before, self._floor = self._floor, self._read()
         previous, self._highest = self._highest, self._read("peaks")
         values, spiked = dict(self._floor), set()
+        step = self._step
         for key, highest in self._highest.items():
             floor = max(before.get(key, 0), self._floor.get(key, 0))
             peak = max(floor, highest if highest > previous.get(key, 0) else polled.get(key, 0))
             values[f"{key}_peak"] = peak
-            if not (step := self._step):
-                continue
-            spike = self._spikes[step["phase"], key].add(peak - floor, math.prod(step["shape"] or ()))
+            spike = step and self._spikes[step["phase"], key].add(peak - floor, step["size"])
             if spike and PLACES[key] not in spiked:
                 spiked.add(PLACES[key])
                 when = f"in {step['phase']} step {step['step']}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ..errors import MemSafeError
@@ -34,11 +34,11 @@ _DETECTION_TRIPS = {habit: (what, _STOPS) for habit, (what, _) in _OCR_TRIPS.ite
 _TRIPS = {"coco": _DETECTION_TRIPS, "voc": _DETECTION_TRIPS, "ocr-det": _OCR_TRIPS, "ocr-rec": _OCR_TRIPS}
 
 
-def far_outside(polygon: Polygon, header: Header) -> bool:
+def far_outside(polygon: Polygon, size: Sequence[int]) -> bool:
     """More than the image's longer side beyond an edge."""
     xs, ys = polygon
-    margin = max(header.height, header.width)
-    return max(xs) > header.width + margin or max(ys) > header.height + margin or min(min(xs), min(ys)) < -margin
+    margin = max(size)
+    return max(xs) > size[1] + margin or max(ys) > size[0] + margin or min(min(xs), min(ys)) < -margin
 
 
 class _Details(Mapping[str, Any]):

@@ -8,7 +8,7 @@ from array import array
 from collections import Counter
 from dataclasses import dataclass
 
-from ..costs import DENSE_TRUTH, MASK_HEADS, border_map_bytes, paste_bytes, rle_bytes
+from ..costs import DENSE_TRUTH, MASK_HEADS, border_map_bytes, is_blown_up, paste_bytes, rle_bytes
 from ..findings import Finding
 from ..sizes import GIB, format_bytes
 from .files import FileChecks, far_outside
@@ -137,7 +137,7 @@ class MemoryChecks:
         assert network
         pixels = shape[0] * shape[1]
         needed = network.peak(limits.device, pixels * split.batch)
-        blown_up = pixels > 8e6 and pixels > 8 * header.height * header.width
+        blown_up = is_blown_up(header[:2], shape)
         if needed <= limits.budget and (not blown_up or self._oversize != "off"):
             return needed
         if self._oversize in ("tile", "cap"):
@@ -163,7 +163,7 @@ class MemoryChecks:
         return needed
 
     def _check_polygons(self, files: FileChecks, sample: Sample, path: str, header: Header) -> int:
-        far = [polygon for polygon in sample.polygons if far_outside(polygon, header)]
+        far = [polygon for polygon in sample.polygons if far_outside(polygon, header[:2])]
         if not far:
             return 0
         if self._split.border_maps and self._bounded:

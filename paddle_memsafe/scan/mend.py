@@ -45,7 +45,7 @@ def _objections(source: Source, max_boxes: int | None) -> dict[Any, str]:
         path, header = files.check(sample)
         reasons = [finding.code for finding in found]
         found.clear()
-        if header and any(far_outside(polygon, header) for polygon in sample.polygons):
+        if header and any(far_outside(polygon, header[:2]) for polygon in sample.polygons):
             reasons.append("polygon-too-large")
         if header and header.height * header.width >= 10**9:
             reasons.append("input-too-large")

@@ -80,7 +80,7 @@ class V5(nn.Layer):
         mixin = type("Mixin", (), {})
         framework = {"PretrainedConfig": Config, "PretrainedModel": Model, "BatchNormHFStateDictMixin": mixin}
         module(f"{models}.common.transformers.transformers", **framework)
-        untimed = types.SimpleNamespace(timeit=lambda function: function)
+        untimed = types.SimpleNamespace(timeit_with_options=lambda **_: lambda function: function)
         module("paddlex.inference.utils.benchmark", benchmark=untimed, add_inference_operations=lambda *_: None)
         code = importlib.import_module(f"{models}.text_detection.modeling.pp_ocrv5_{size}_det")
         name = f"PPOCRV5{size.title()}Det"

@@ -1,5 +1,5 @@
 """PaddleOCR."""
 
-from . import program
+from . import loading, oversize, program, targets
 
-PATCHES = [*program.PATCHES]
+PATCHES = [*loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]

@@ -4,47 +4,26 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
+import shlex
+import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
+from ...diagnose.messages import shortage_of
+from ...errors import log
+from ...monitor.board import Board
+from ...monitor.census import named_roots
 from .. import state
 from ..patching import Patch
 from ..preflight import preflight
-from ..watching import Watch, stop_all, tell_supervisor
+from ..watching import stop_all
+from . import loading, oversize
+from .job import Tally, job
 
-__all__ = ["PATCHES", "Job", "job"]
+__all__ = ["PATCHES"]
 
-
-@dataclass
-class Job:
-    """What PaddleOCR is doing in this process."""
-
-    watch: Watch = field(default_factory=lambda: Watch("PaddleOCR"))
-    config: Mapping[str, Any] = field(default_factory=dict)
-    training: dict[str, Any] | None = None
-    """The arguments of `train`, while it runs."""
-    evaluating: bool = False
-    epoch: int | None = None
-
-    @property
-    def save_dir(self) -> str | None:
-        save_dir: str | None = self.config.get("Global", {}).get("save_model_dir")
-        return save_dir
-
-    def where(self) -> tuple[str, int | None]:
-        return "eval" if self.evaluating else "train", self.epoch
-
-
-job = Job()
-state.on_reset.append(job.__init__)  # type: ignore[misc]
-
-
-def _configure(config: Mapping[str, Any]) -> None:
-    job.config = config
-    state.set_config(config.get("memsafe"))
-    state.announce("PaddleOCR", "monitor")
-    tell_supervisor(job.save_dir)
+_RESCUE = "memsafe_rescue"
 
 
 def _merge_config(stock: Callable[..., Any], config: Any, opts: Any) -> Any:
@@ -52,7 +31,7 @@ def _merge_config(stock: Callable[..., Any], config: Any, opts: Any) -> Any:
     if any(key.startswith("memsafe.") for key in opts) and not isinstance(config.get("memsafe"), dict):
         config["memsafe"] = {"enable": False} if config.get("memsafe") is False else {}
     config = stock(config, opts)
-    _configure(config)
+    job.configure(config)
     return config
 
 
@@ -79,14 +58,14 @@ class _Epochs:
 
 def _build_dataloader(stock: Callable[..., Any], config: Any, mode: str, *args: Any, **kwargs: Any) -> Any:
     if not job.training:
-        _configure(config)
+        job.configure(config)
     loader = stock(config, mode, *args, **kwargs)
     return _Epochs(loader) if job.training and mode == "Train" else loader
 
 
 def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = _arguments(stock, args, kwargs)
-    _configure(given["config"])
+    job.configure(given["config"])
     given["train_dataloader"] = _Epochs(given["train_dataloader"])
     job.training, job.epoch = given, given["pre_best_model_dict"].get("start_epoch", 1) - 1
     try:
@@ -101,12 +80,61 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = _arguments(stock, args, kwargs)
-    job.evaluating = True
+    if not state.settings().enable:
+        return stock(**given)
+    model = _unwrapped(given["model"])
+    if oversize.is_detection(given["post_process_class"], given.get("model_type")):
+        oversize.guard_model(model)
+        oversize.guard_post_process(given["post_process_class"])
+        loading.set_limits(given["valid_dataloader"])
+    board = Board.shared()
+    board.news()  # what earlier evaluations posted
+    job.evaluating, job.tally = True, Tally(board=board)
     try:
-        with job.watch.running(job.save_dir, {"model": _unwrapped(given["model"])}, job.where):
-            return stock(**given)
+        with job.watch.running(job.save_dir, {"model": model}, job.where):
+            metric = stock(**given)
+    except Exception as error:
+        if job.training and shortage_of(error):
+            traceback.clear_frames(error.__traceback__)  # frees the failed step's tensors
+            _rescue(stock.__globals__["save_model"], job.training)
+        raise
     finally:
         job.evaluating = False
+    job.tally.say()
+    return metric
+
+
+def _rescue(save_model: Callable[..., None], given: Mapping[str, Any]) -> None:
+    """Stock evaluates before it saves, so a failed evaluation would lose the training since the last checkpoint."""
+    progress = {key: value for key, value in named_roots({}).items() if key in ("best_model_dict", "global_step")}
+    try:
+        # The trainer resumes at the epoch after the saved one, and this one is not finished.
+        arguments = given["model"], given["optimizer"], job.save_dir, given["logger"], given["config"]
+        save_model(*arguments, prefix=_RESCUE, epoch=(job.epoch or 1) - 1, **progress)
+    except Exception as error:
+        log.warning(f"the training state could not be saved: {error}")
+    else:
+        option = shlex.quote(f"Global.checkpoints={os.path.join(job.save_dir or '', _RESCUE)}")
+        log.warning(f"evaluation cannot go on, but training was saved. Resume it with -o {option}")
+
+
+class _Images(list):
+    """The files of an inference script, which has neither a loader nor a loop that could be patched."""
+
+    def __iter__(self) -> Iterator[str]:
+        job.tally = Tally()
+        # Not a `with`: an exception in the script's loop does not pass through here. The recorder sees it at exit.
+        job.watch.begin(os.path.dirname(job.config["Global"].get("save_res_path") or "") or job.save_dir)
+        for file in super().__iter__():
+            job.watch.step("predict", file)
+            yield file
+        job.watch.end()
+        job.tally.say()
+
+
+def _image_files(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    files = stock(*args, **kwargs)
+    return _Images(files) if "Global" in job.config and state.settings().enable else files
 
 
 def _unwrapped(model: Any) -> Any:
@@ -134,5 +162,6 @@ PATCHES = [
     )
 ] + [
     Patch("ppocr.data", "build_dataloader", "config mode ...", _build_dataloader, "epoch numbers in the record"),
+    Patch("ppocr.utils.utility", "get_image_file_list", "img_file ...", _image_files, "file names in inference"),
     Patch("ppocr.data", "term_mp", "sig_num frame", _term_mp, "telling Ctrl-C from a kill", optional=True),
 ]

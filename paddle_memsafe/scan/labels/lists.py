@@ -46,6 +46,7 @@ def _read_boxes(sample: Sample, label: str) -> None:
         sample.polygons = [polygon for polygon, text in polygons if text not in ("*", "###")]
     except json.JSONDecodeError as error:
         sample.problem = f"the label is not valid JSON ({error.msg} at character {error.pos + 1})"
+        sample.problem += "; a spreadsheet seems to have put quotes around it" if label.startswith('"') else ""
     except RecursionError:
         sample.problem = "the label nests too deeply"
     except KeyError as error:

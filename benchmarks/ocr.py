@@ -1,0 +1,114 @@
+"""PaddleOCR's stock eval loop: native, tiled and capped with trained weights; a server network under a cap; border maps.
+
+Run it on Paddle 2.6, which loads the trained weights. `--server` adds the server network, which takes minutes.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+import paddle_memsafe
+from benchmarks.common import best_times, finish, traced_peak
+from paddle_memsafe.sizes import GIB, MIB, format_bytes
+from tests.support import ocr_parts  # noqa: F401
+from tests.support.ocr_project import PHONE_PHOTO, rectangle, run_tool, write_config, write_pages
+
+WORDS = [
+    "memory",
+    "budget",
+    "Invoice",
+    "2048",
+    "paddle",
+    "Shanghai",
+    "total",
+    "evaluate",
+    "receipt",
+    "No.17",
+    "quality",
+]
+
+
+def text_page(rng, size):
+    """Lines of 12 to 64 px, scattered so that every seam crosses some."""
+    page, boxes, y = Image.new("RGB", size[::-1], "white"), [], 20
+    draw = ImageDraw.Draw(page)
+    while y < size[0] - 110:
+        height, x = int(rng.choice([12, 12, 14, 18, 28, 40, 64])), int(rng.integers(10, 200))
+        font = ImageFont.load_default(height)
+        while True:
+            words = " ".join(rng.choice(WORDS, rng.integers(1, 4)))
+            x0, y0, x1, y1 = draw.textbbox((x, y), words, font)
+            if x1 > size[1] - 20:
+                break
+            draw.text((x, y), words, "black", font)
+            boxes.append(rectangle(x0 - height / 8, y0 - height / 8, x1 + height / 8, y1 + height / 8))
+            x = x1 + 3 * height + int(rng.integers(30, 300))
+        y += 2 * height + 16
+    return page, boxes
+
+
+def trained(folder):
+    write_config(folder, write_pages(folder / "pages", [(2048, 2048)] * 30, text_page), net={"name": "TrainedMobile"})
+    runs = {
+        mode: run_tool(folder, "eval", settings=["budget=400MiB", f"oversize={mode}"])
+        for mode in ("off", "tile", "cap")
+    }
+    native, tiled = runs["off"].result, runs["tile"].result
+    rows = [
+        (
+            f"v4 mobile, 30 pages, oversize={mode}",
+            f"{run.result['hmean']:.4f}",
+            f"{run.result['seconds']:.0f} s",
+            format_bytes(run.peak_rss),
+        )
+        for mode, run in runs.items()
+    ]
+    met = "30 tiled" in runs["tile"].out and abs(tiled["hmean"] - native["hmean"]) <= 0.01
+    return rows, met and tiled["seconds"] <= 1.5 * native["seconds"]
+
+
+def server(folder):
+    rows, met = [], True
+    for size in (PHONE_PHOTO, (20, 4000)):
+        write_config(folder, [size], net={"name": "V5"})
+        stock, ours = (run_tool(folder, "eval", protected=on, cap=4 * GIB, timeout=3000) for on in (False, True))
+        name = f"v5 server, {size[1]}x{size[0]}, 4 GiB cap"
+        rows.append((f"{name}, stock", "MemoryError" if "MemoryError" in stock.err + stock.out else "?", "", ""))
+        rows.append((f"{name}, protected", "finished", f"{ours.result['seconds']:.0f} s", format_bytes(ours.peak_rss)))
+        met &= stock.status != 0
+    return rows, met
+
+
+def borders():
+    from ppocr.data.imaug import MakeBorderMap
+
+    def make(polygons):
+        return MakeBorderMap()(
+            {"image": np.zeros((640, 640)), "polys": polygons, "ignore_tags": [False] * len(polygons)}
+        )
+
+    def timed(polygons, targets):
+        paddle_memsafe.enable(targets=targets)
+        make(polygons)
+
+    rng, rows, met = np.random.default_rng(0), [], True
+    for name, (width, height) in {"words": (40, 12), "lines": (300, 30)}.items():
+        boxes = np.float32([rectangle(x, y, x + width, y + height) for x, y in rng.uniform(0, 330, (30, 2))])
+        stock, ours = best_times(*(lambda t=targets, b=boxes: timed(b, t) for targets in ("off", "bounded")), rounds=30)
+        rows.append((f"Border map, 30 {name}, over stock", "", f"{ours / stock:.2f}x of {stock * 1e3:.0f} ms", ""))
+        met &= ours <= stock
+    peak = traced_peak(lambda: make(np.float32([[[10, 10], [30000, 20], [30000, 30000], [10, 90]]])))
+    return [*rows, ("Border map, a vertex at 30,000 px", "", "", format_bytes(peak))], met and peak <= 64 * MIB
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        parts = [borders(), trained(Path(folder)), *([server(Path(folder))] if "--server" in sys.argv else [])]
+    finish(["Case", "hmean", "Time", "Peak"], [row for rows, _ in parts for row in rows], all(met for _, met in parts))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Bounded stand-ins for work that stock does in unbounded memory. Pure array code."""

@@ -1,0 +1,112 @@
+"""DBNet's threshold target, computed only inside the image and only near each edge.
+
+The values are those of PaddleOCR's `MakeBorderMap`, rounding included, so that a model trains the same either way.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ..errors import MemSafeError, require, warn_once
+
+__all__ = ["border_map", "draw_border", "drawable"]
+
+_FARTHEST = 1 << 24  # beyond this, float32 cannot tell one pixel from the next
+_BAND_PIXELS = 1 << 15
+
+
+def border_map(
+    polygons: Iterable[Any],
+    image_size: tuple[int, int],
+    shrink_ratio: float = 0.4,
+    thresh_min: float = 0.3,
+    thresh_max: float = 0.7,
+) -> tuple[np.ndarray, np.ndarray]:
+    """DBNet's `threshold_map` and `threshold_mask`, as float32 `[height, width]` arrays.
+
+    `polygons` are `[V, 2]` x, y points; leave out the ignored ones. Memory follows the image's size, whatever a
+    polygon's extent or vertex count. A polygon that is empty, has no area or holds NaN is skipped with one warning.
+    Needs OpenCV and pyclipper.
+    """
+    canvas, mask = np.zeros(image_size, np.float32), np.zeros(image_size, np.float32)
+    for polygon in polygons:
+        if not draw_border(polygon, canvas, mask, shrink_ratio):
+            warn_once("border_map skipped a polygon that is empty, has no area or holds NaN")
+    return canvas * (thresh_max - thresh_min) + thresh_min, mask
+
+
+def drawable(polygon: np.ndarray) -> bool:
+    """Whether there are three or more points, all finite and within reach."""
+    return len(polygon) >= 3 and bool(np.abs(polygon).max() <= _FARTHEST)
+
+
+def draw_border(polygon: Any, canvas: np.ndarray, mask: np.ndarray, shrink_ratio: float) -> bool:
+    """Add one polygon to `canvas` and `mask`. Returns False if it is degenerate, and so was not drawn."""
+    cv2, pyclipper = require("cv2", "opencv-python"), require("pyclipper", "pyclipper")
+    points = np.array(polygon)
+    if points.size and points.shape[1:] != (2,):
+        raise MemSafeError(f"a polygon must have shape [V, 2], got {list(points.shape)}")
+    if not drawable(points):
+        return False
+    corners = (points.astype(np.float64) - points[0]).tolist()
+    edges = list(zip(corners, corners[1:] + corners[:1]))
+    area = abs(sum(a[0] * b[1] - a[1] * b[0] for a, b in edges)) / 2
+    if area <= 0:
+        return False
+    reach = area * (1 - shrink_ratio**2) / sum(math.dist(a, b) for a, b in edges)
+    offset = pyclipper.PyclipperOffset()
+    offset.AddPath(points.astype(np.int64).tolist(), pyclipper.JT_ROUND, pyclipper.ET_CLOSEDPOLYGON)
+    outlines = offset.Execute(reach)
+    if not outlines:
+        return False
+    padded = np.array(outlines[0], np.int32)
+    cv2.fillPoly(mask, [padded], 1.0)
+
+    low, high = padded.min(axis=0).tolist(), padded.max(axis=0).tolist()
+    (columns, xs), (rows, ys) = (_visible(low[axis], high[axis], canvas.shape[1 - axis]) for axis in (0, 1))
+    if xs and ys:
+        points = (points - np.array(low)).astype(points.dtype if points.dtype.kind == "f" else np.int64)
+        nearest = np.ones((len(ys), len(xs)), np.float32)
+        with np.errstate(all="ignore"):
+            for index in range(len(points)):
+                _lower_near_edge(nearest, xs, ys, points[index], points[(index + 1) % len(points)], reach)
+        np.fmax(np.subtract(1, nearest, out=nearest), canvas[rows, columns], out=canvas[rows, columns])
+    return True
+
+
+def _visible(low: int, high: int, length: int) -> tuple[slice, range]:
+    """Along one axis: the pixels of the image to draw on, and their coordinates from the padded polygon's corner.
+
+    For a polygon just past the far edge, stock's indices wrap around and it draws one stray line. So does this.
+    """
+    first, last = (min(max(0, edge), length - 1) for edge in (low, high))
+    return slice(first, last + 1), range(high - low + 1)[first - low : last - low + 1]
+
+
+def _lower_near_edge(nearest: np.ndarray, xs: range, ys: range, a: np.ndarray, b: np.ndarray, reach: float) -> None:
+    """Lower `nearest` to the distance from the edge a-b, in units of `reach`, wherever that can be under 1."""
+    length2 = np.square(a[0] - b[0]) + np.square(a[1] - b[1])  # in the polygon's own precision
+    margin = reach + 2 + 3e-4 * math.sqrt(length2)
+    (ax, ay), (bx, by) = a.tolist(), b.tolist()
+    left, right = max(xs.start, int(min(ax, bx) - margin)), min(xs.stop, int(max(ax, bx) + margin) + 1)
+    top, bottom = max(ys.start, int(min(ay, by) - margin)), min(ys.stop, int(max(ay, by) + margin) + 1)
+    if left >= right:
+        return
+    x = np.arange(left, right, dtype=np.float64)
+    step = max(1, _BAND_PIXELS // len(x))
+    for start in range(top, bottom, step):
+        y = np.arange(start, min(start + step, bottom), dtype=np.float64)[:, None]
+        to_a, to_b = np.square(x - ax) + np.square(y - ay), np.square(x - bx) + np.square(y - by)
+        product = to_a * to_b
+        # Where the edge subtends an obtuse angle, the triangle's height is the distance; elsewhere the nearer end's is.
+        cosine = (float(length2) - to_a - to_b) / (2 * np.sqrt(product))
+        sine2 = 1 - np.square(cosine)
+        sine2[product == 0] = 0
+        distance = np.sqrt(np.where(cosine < 0, np.minimum(to_a, to_b), product * sine2 / float(length2)))
+        # Rounding makes some pixels on the edge NaN, which stock leaves undrawn. np.minimum carries that along.
+        band = nearest[start - ys.start : start - ys.start + len(y), left - xs.start : right - xs.start]
+        np.minimum(band, distance / reach, out=band, casting="same_kind")

@@ -1,0 +1,108 @@
+"""`targets: bounded` for PaddleOCR: the border map, `CopyPaste`, and naming the label at fault."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...findings import Finding
+from ...guards.border_map import draw_border, drawable
+from ...scan.files import far_outside
+from ...scan.labels import Polygon
+from .. import state
+from ..patching import Patch, rebound
+from ..watching import report_once
+
+__all__ = ["PATCHES"]
+
+_SCAN = "paddle-memsafe scan -c CONFIG"
+_SKIPPED = "so it gives no training target"
+
+
+def _encode_label(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
+    """Labels are checked here, before augmentation has moved their points, and for donors too."""
+    result = stock(self, data)
+    image = data.get("image")
+    if result is None or not isinstance(image, np.ndarray) or result["polys"].ndim != 3:
+        return result
+    polygons, sample = result["polys"][~result["ignore_tags"]].astype(np.float64), data.get("img_path")
+    if not polygons.size:
+        return result
+    xs, ys = polygons[..., 0], polygons[..., 1]
+    with np.errstate(all="ignore"):
+        areas = np.abs((xs * np.roll(ys, 1, axis=1) - ys * np.roll(xs, 1, axis=1)).sum(axis=1))
+    if not (np.isfinite(areas) & (areas > 0)).all():
+        report_once(Finding("bad-label", "warning", f"A polygon has no area or holds NaN, {_SKIPPED}.", _SCAN, sample))
+    elif far_outside(Polygon([xs.min(), xs.max()], [ys.min(), ys.max()]), image.shape[:2]):
+        message = f"A polygon reaches {np.abs(polygons).max():g} px, far outside this image. Its targets are bounded."
+        report_once(Finding("polygon-too-large", "warning", message, _SCAN, sample))
+    return result
+
+
+def _make_border_map(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
+    """Take out polygons that cannot be drawn: `MakeShrinkMap`, which comes next, would fail on them too."""
+    sound = [drawable(np.asarray(polygon)) for polygon in data["polys"]]
+    if not all(sound):
+        message = f"A polygon is empty, absurdly large or holds NaN, {_SKIPPED}."
+        report_once(Finding("bad-label", "warning", message, _SCAN, data.get("img_path")))
+        for key in {"polys", "ignore_tags", "texts"} & set(data):
+            values = data[key]
+            data[key] = values[sound] if isinstance(values, np.ndarray) else [v for v, ok in zip(values, sound) if ok]
+    return stock(self, data)
+
+
+def _draw_border_map(
+    stock: Callable[..., None], self: Any, polygon: Any, canvas: Any, mask: Any, shrink_ratio: float | None = None
+) -> None:
+    draw_border(polygon, canvas, mask, self.shrink_ratio if shrink_ratio is None else shrink_ratio)
+
+
+def _copy_paste(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
+    """Stock cuts a donor's text out and rotates it before it finds it too large to paste. This finds that first."""
+    height, width = data["image"].shape[:2]
+    cut_out = stock.__globals__["get_rotate_crop_image"]
+
+    def cut_out_if_it_can_fit(image: np.ndarray, points: np.ndarray) -> Any:
+        sides = np.linalg.norm(points.astype(np.float64) - np.roll(points, 1, axis=0), axis=1)
+        a, b = sides[0::2].max() - 2, sides[1::2].max() - 2  # less what rounding may take off
+        fits = max(a, 0) * max(b, 0) <= 1.01 * width * height and max(a, b) <= math.hypot(width, height) + 2
+        return cut_out(image, points) if fits else None
+
+    def paste(src_img: Any, box_img: Any, src_polys: Any) -> Any:
+        if box_img is None:
+            np.random.randint(0, 360)  # the angle that stock would have drawn
+            return src_img, None
+        return self.paste_img(src_img, box_img, src_polys)
+
+    twin = copy.copy(self)
+    twin.paste_img = paste
+    return rebound(stock, get_rotate_crop_image=cut_out_if_it_can_fit)(twin, data)
+
+
+_patch = functools.partial(Patch, when=state.active("targets"))
+_BORDER, _HUGE = "ppocr.data.imaug.make_border_map", "training on a polygon far outside its image"
+PATCHES = [
+    _patch("ppocr.data.imaug.label_ops", "DetLabelEncode.__call__", "self data", _encode_label, "naming bad labels"),
+    _patch(_BORDER, "MakeBorderMap.__call__", "self data", _make_border_map, "polygons that hold NaN"),
+    _patch(
+        _BORDER,
+        "MakeBorderMap.draw_border_map",
+        "self polygon canvas mask ...",
+        _draw_border_map,
+        _HUGE,
+        uses="shrink_ratio JT_ROUND fillPoly _distance fmax",
+    ),
+    _patch(
+        "ppocr.data.imaug.copy_paste",
+        "CopyPaste.__call__",
+        "self data",
+        _copy_paste,
+        f"CopyPaste, when {_HUGE}",
+        uses="get_rotate_crop_image paste_img",
+    ),
+]

@@ -1,0 +1,183 @@
+"""PaddleOCR's real eval loop, `infer_det.py` and post-processing, on inputs that do not fit."""
+
+import copy
+import json
+import logging
+import pickle
+
+import numpy as np
+import paddle
+import pytest
+import yaml
+
+import paddle_memsafe
+from paddle_memsafe import BudgetError
+from paddle_memsafe.sizes import GIB
+from tests.support import ocr_parts
+from tests.support.ocr_project import PHONE_PHOTO, run_tool, write_config, write_pages
+from tests.support.reports import as_json, only
+
+pytestmark = pytest.mark.trainer
+PAGE = (800, 1120)
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return write_pages(tmp_path_factory.mktemp("photos"), [PHONE_PHOTO, (20, 4000), (300, 400)])
+
+
+def test_stock_fails_on_a_photo(photos, tmp_path):
+    assert "MemoryError" in run_tool(write_config(tmp_path, photos), "eval", protected=False, cap=4 * GIB).err
+
+
+@pytest.mark.parametrize(("workers", "start_method"), [(0, "fork"), (1, "fork"), (1, "spawn")])
+def test_a_photo_and_a_strip_evaluate_under_a_cap(photos, tmp_path, workers, start_method):
+    run = run_tool(
+        write_config(tmp_path, photos, workers=workers), "eval", cap=4 * GIB, env={"START_METHOD": start_method}
+    )
+    assert run.result["hmean"] > 0.95
+    assert "[memsafe] 3 images: 1 tiled, 1 capped" in run.out
+    assert "could not be loaded" not in run.out
+    assert not any("warning" in line for line in run.said)
+
+
+def test_infer_det(tmp_path):
+    def predictions(*args, **options):
+        run = run_tool(tmp_path, "infer_det", *args, **options)
+        assert run.status == 0, run.err
+        return run, (tmp_path / "out/predicts.txt").read_text()
+
+    write_config(tmp_path, [PAGE, (736, 736)])
+    run, tiled = predictions("-o", "memsafe.budget=330MiB")
+    assert tiled == predictions(protected=False)[1]
+    assert len(json.loads(tiled.splitlines()[0].split("\t")[1])) > 9
+    assert "2 images: 1 tiled, 0 capped" in run.out
+    refused = run_tool(tmp_path, "infer_det", settings=["budget=330MiB", "oversize=error"])
+    assert f"BudgetError: {tmp_path}/val/0.png (1120x800" in refused.err
+
+
+def test_training_is_saved_when_nothing_fits(tmp_path):
+    write_config(tmp_path)
+    run = run_tool(tmp_path, "train", "-o", "memsafe.budget=1MiB")
+    assert run.status == 1
+    assert "not even a 128x128 tile fits" in run.err
+    assert only(as_json("report", tmp_path / "out"), "oom")["sample"].endswith("val/0.png")
+    assert pickle.loads((tmp_path / "out/memsafe_rescue.states").read_bytes())["global_step"] == 3
+    option = run.err.partition("Resume it with -o ")[2].split()[0]
+    resumed = run_tool(tmp_path, "train", "-o", option, protected=False)
+    assert (resumed.status, "epoch: [2/2]" in resumed.out, "epoch: [1/2]" in resumed.out) == (0, True, False)
+
+
+def test_it_retries_when_the_budget_was_too_hopeful(tmp_path):
+    write_config(tmp_path, [(1600, 1600)] * 2, net={"name": "InkDetector", "width": 160})
+    run = run_tool(tmp_path, "eval", settings=["budget=64GiB"], cap=3 * GIB)
+    assert run.result["hmean"] == 1
+    assert sum("ran out of memory" in line for line in run.said) == 1  # the second page does not repeat it
+    assert "2 tiled" in run.out
+
+
+def evaluate(folder, model=None, post_process=None, **options):
+    """The stock `program.eval`, in this process. Returns the metric and the toolkit's lines."""
+    import tools.program as program
+    from ppocr.data import build_dataloader
+    from ppocr.postprocess import build_post_process
+
+    config, lines = yaml.safe_load((folder / "job.yml").read_text()), []
+    config["Global"]["save_model_dir"] = str(folder)
+    logger, handler = logging.getLogger("ppocr"), logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        loader = build_dataloader(config, "Eval", paddle.CPUPlace(), logger)
+        post_process = post_process or build_post_process(config["PostProcess"])
+        model = model or ocr_parts.build_model(config["Architecture"])
+        metric = program.eval(model, loader, post_process, ocr_parts.Hmean(), "det", **options)
+    finally:
+        logger.removeHandler(handler)
+    return {key: metric[key] for key in ("hmean", "digest")}, "\n".join(line for line in lines if "[memsafe]" in line)
+
+
+DISTILLED = {
+    "net": {"name": "Distilled"},
+    "PostProcess": {"name": "DistillationDBPostProcess", "model_name": ["Student"]},
+}
+
+
+@pytest.mark.parametrize(("options", "amp"), [({}, False), (DISTILLED, False), ({}, True)])
+@pytest.mark.parametrize(("budget", "tiled"), [("60MiB", 2), ("2GiB", 0)])
+def test_the_same_boxes_as_the_native_run(tmp_path, options, amp, budget, tiled):
+    write_config(tmp_path, [PAGE] * 2, **copy.deepcopy(options))
+    scaler = {"scaler": paddle.amp.GradScaler(), "amp_level": "O1"} if amp else {}
+    native, _ = evaluate(tmp_path, **scaler)
+    paddle_memsafe.enable(budget=budget)
+    assert evaluate(tmp_path, **scaler) == (native, f"[memsafe] 2 images: {tiled} tiled, 0 capped (scaled down)")
+    assert native["hmean"] == 1
+
+
+def test_measuring_disturbs_nothing_and_sees_below_an_earlier_peak(tmp_path):
+    class Noisy(ocr_parts.InkDetector):
+        def forward(self, x):
+            sizes.append(x.shape[2] * x.shape[3])
+            paddle.rand([1])
+            return super().forward(x)
+
+    def after_evaluating():
+        paddle.seed(1)
+        evaluate(tmp_path, model)
+        return float(paddle.rand([])), [value.numpy().tobytes() for value in model.state_dict().values()]
+
+    write_config(tmp_path, [(736, 736)])
+    model, sizes = Noisy(), []
+    stock = after_evaluating()
+    paddle_memsafe.enable(budget="400MiB")
+    assert after_evaluating() == stock
+    assert len(sizes) == 5  # the stock run, three probes, and the page whole
+    paddle_memsafe.enable(budget="200MiB", oversize="error")
+    with pytest.raises(BudgetError, match=r"0\.png .* needs an estimated 2[6-9]\d MiB"):
+        evaluate(tmp_path, model)
+
+
+class ByRatios:
+    """Maps boxes back as EAST, SAST, PSE and FCE do: by the ratios in `shape_list`."""
+
+    def __call__(self, predictions, shapes):
+        from ppocr.postprocess.db_postprocess import DBPostProcess
+
+        (result,) = DBPostProcess(box_thresh=0.6, unclip_ratio=1.5)(
+            predictions, [[*predictions["maps"].shape[2:], 1, 1]]
+        )
+        return [{"points": np.asarray(result["points"]) / shapes[0, [3, 2]]}]
+
+
+@pytest.mark.parametrize(("mode", "post_process"), [("cap", None), ("tile", ByRatios())])
+def test_capped_boxes_are_in_original_coordinates(tmp_path, capsys, mode, post_process):
+    paddle_memsafe.enable(budget="150MiB", oversize=mode)
+    metric, line = evaluate(write_config(tmp_path, [PAGE]), post_process=post_process)
+    assert metric["hmean"] == 1
+    assert "0 tiled, 1 capped" in line
+    assert ("cannot be stitched" in capsys.readouterr().err) == (mode == "tile")
+
+
+def test_replaced_and_cut_off_pages_are_named(tmp_path):
+    write_config(tmp_path, [(736, 736), (300, 400), (100, 400)], PostProcess={"max_candidates": 3})
+    (tmp_path / "val/1.png").write_bytes(b"not an image")
+    paddle_memsafe.enable()
+    _, replaced, cut = evaluate(tmp_path)[1].splitlines()
+    assert replaced.endswith(f"counted another sample twice: {tmp_path}/val/1.png")
+    assert cut.endswith(f"drops the rest: {tmp_path}/val/0.png")
+
+
+def test_a_guarded_model_exports_as_stock(tmp_path):
+    def exported(name):
+        model = ocr_parts.InkDetector()
+        evaluate(write_config(tmp_path), model)
+        model.eval()
+        paddle.jit.save(copy.deepcopy(model), str(tmp_path / name), [paddle.static.InputSpec([1, 3, None, None])])
+        return paddle.jit.load(str(tmp_path / name))(paddle.ones([1, 3, 640, 640]))[0].numpy()
+
+    stock = exported("stock")
+    paddle_memsafe.enable(budget="60MiB")
+    np.testing.assert_array_equal(exported("ours"), stock)
+    paddle_memsafe.disable()
+    assert "__call__" not in vars(ocr_parts.InkDetector)

@@ -17,6 +17,7 @@ from ..errors import warn_once
 __all__ = [
     "Patch",
     "before_import",
+    "catch_up",
     "install",
     "install_on",
     "installed",
@@ -78,6 +79,7 @@ class _Applied:
 
 
 _patches: list[Patch] = []
+_waiting: list[Patch] = []
 _applied: list[_Applied] = []
 _before: dict[str, list[Callable[[], None]]] = {}
 
@@ -88,8 +90,17 @@ def install(patches: Sequence[Patch]) -> None:
     for patch in patches:
         if patch not in _patches:
             _patches.append(patch)
-            if patch.module in sys.modules:
-                _apply(patch, sys.modules[patch.module])
+            _waiting.append(patch)
+    catch_up()
+
+
+def catch_up() -> None:
+    """Apply waiting patches to modules that have finished loading, however they got into `sys.modules`."""
+    for patch in list(_waiting):
+        module = sys.modules.get(patch.module)
+        if module and not getattr(module.__spec__, "_initializing", False):
+            _waiting.remove(patch)
+            _apply(patch, module)
 
 
 def install_on(owner: Any, patch: Patch) -> None:
@@ -104,6 +115,8 @@ def installed(protects: str) -> bool:
 
 def remove(patch: Patch) -> None:
     _patches.remove(patch)
+    if patch in _waiting:
+        _waiting.remove(patch)
     for applied in [applied for applied in _applied if applied.patch is patch]:
         applied.switch(False)
         applied.switch_copies(False)
@@ -215,8 +228,9 @@ class _PatchingLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for patch in list(_patches):
+        for patch in list(_waiting):
             if patch.module == module.__name__:
+                _waiting.remove(patch)
                 _apply(patch, module)
 
 
@@ -224,7 +238,7 @@ class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         for action in _before.pop(name, ()):
             action()
-        if not any(patch.module == name for patch in _patches):
+        if not any(patch.module == name for patch in _waiting):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None

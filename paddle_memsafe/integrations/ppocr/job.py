@@ -9,7 +9,7 @@ from typing import Any
 
 from ...errors import log, printable
 from ...monitor.board import Board
-from .. import state
+from .. import patching, state
 from ..watching import Watch, tell_supervisor
 
 __all__ = ["Job", "Tally", "job"]
@@ -73,6 +73,7 @@ class Job:
 
     def configure(self, config: Mapping[str, Any]) -> None:
         self.config = config
+        patching.catch_up()
         state.set_config(config.get("memsafe"))
         state.announce("PaddleOCR", "oversize", "targets", "preflight", "monitor")
         tell_supervisor(self.save_dir)

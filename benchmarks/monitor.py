@@ -5,10 +5,8 @@ import os
 os.environ["OMP_NUM_THREADS"] = "1"
 
 import json
-import statistics
 import tempfile
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import paddle
@@ -23,38 +21,26 @@ SAMPLES = ["dataset/coco/train2017/000000000139.jpg"] * 2
 
 
 def overhead(folder):
-    """Watched and bare stretches alternate. The median of their ratios resists the machine's own noise."""
+    """The step's length, and the share that watching adds to it.
+
+    Two whole runs differ by more than 1% from noise alone, so the cost is timed where it arises: the wall time inside
+    `step`, with caches as cold as real work leaves them, plus all of the sampling thread's processor time, as if it
+    had no core of its own.
+    """
     matrix = paddle.randn([256, 256])
     repeats = round(0.030 / (best_times(lambda: [matrix @ matrix for _ in range(50)])[0] / 50))
-
-    def stretch(watched):
-        with watch(log_dir=folder) if watched else nullcontext() as run:
-            start = time.perf_counter()
-            for _ in range(34):  # a second, so that every probe has its turn
-                if run:
-                    run.step("train", SAMPLES, shape=(2, 3, 800, 1333))
-                for _ in range(repeats):
-                    matrix @ matrix
-            return (time.perf_counter() - start) / 34
-
-    pairs = [(stretch(False), stretch(True)) if i % 2 else (stretch(True), stretch(False))[::-1] for i in range(60)]
-    return statistics.median(bare for bare, _ in pairs), statistics.median(on / bare for bare, on in pairs) - 1
-
-
-def cpu_share(folder):
-    """All the processor time that watching takes, in both threads, beside a step that only waits."""
-
-    def cost(run):
-        start = time.process_time()
-        for _ in range(300):
-            if run:
-                run.step("train", SAMPLES, shape=(2, 3, 800, 1333))
-            time.sleep(0.030)
-        return (time.process_time() - start) / 300
-
+    inside = working = 0.0
     with watch(log_dir=folder) as run:
-        watched = cost(run)
-    return (watched - cost(None)) / 0.030
+        others = time.process_time() - time.thread_time()
+        for _ in range(1000):
+            start = time.perf_counter()
+            run.step("train", SAMPLES, shape=(2, 3, 800, 1333))
+            middle = time.perf_counter()
+            for _ in range(repeats):
+                matrix @ matrix
+            inside, working = inside + middle - start, working + time.perf_counter() - middle
+        others = time.process_time() - time.thread_time() - others
+    return working / 1000, inside / 30, others / working
 
 
 def million(folder):
@@ -69,15 +55,16 @@ def million(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as short, tempfile.TemporaryDirectory() as long:
-        (step, added), share = overhead(short), cpu_share(short)
+        step, inside, sampling = overhead(short)
+        added = inside + sampling
         growth, per_call = million(long)
         (record,) = Path(long).iterdir()
         with record.open() as lines:
             (parse,) = best_times(lambda: sum(len(json.loads(line)) for line in lines), rounds=1)
         (report,) = best_times(lambda: python(*CLI, "report", long, "--html", f"{short}/r.html"), rounds=1)
         rows = [
-            (f"Wall time added to a {step * 1e3:.0f} ms step", f"{added:+.2%}", "1%"),
-            ("Processor time of both threads, per 30 ms", f"{share:.2%}", ""),
+            (f"Added to a 30 ms step (here {step * 1e3:.0f} ms)", f"{added:.2%}", "1%"),
+            ("...of which the sampling thread", f"{sampling:.2%}", ""),
             ("One call of step(), back to back", f"{per_call * 1e6:.0f} us", ""),
             ("Growth from step 10,000 to 1,000,000", format_bytes(growth), "2 MiB"),
             (f"report --html on {format_bytes(record.stat().st_size)}", f"{report:.1f} s", ""),

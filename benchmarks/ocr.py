@@ -1,6 +1,6 @@
 """PaddleOCR's stock eval loop: native, tiled and capped with trained weights; a server network under a cap; border maps.
 
-Run it on Paddle 2.6, which loads the trained weights. `--server` adds the server network, which takes minutes.
+Run it on Paddle 2.6, which loads the trained weights. `--server` measures the server network instead.
 """
 
 import sys
@@ -106,7 +106,7 @@ def borders():
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        parts = [borders(), trained(Path(folder)), *([server(Path(folder))] if "--server" in sys.argv else [])]
+        parts = [server(Path(folder))] if "--server" in sys.argv else [borders(), trained(Path(folder))]
     finish(["Case", "hmean", "Time", "Peak"], [row for rows, _ in parts for row in rows], all(met for _, met in parts))
 
 

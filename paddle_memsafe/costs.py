@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 
 __all__ = [
     "DENSE_TRUTH",
-    "KEEPS_MASKS_ENCODED",
     "MASK_HEADS",
-    "RESIZES_MASKS",
     "SERVER_DETECTOR",
     "UNKNOWN_DETECTION",
     "MaskHead",
@@ -116,12 +114,6 @@ def is_blown_up(source: Sequence[int], resized: Sequence[int]) -> bool:
 
 DENSE_TRUTH = 3
 """Bytes per instance and pixel while `Poly2Mask` stacks its masks, derived from the source."""
-# With `targets: bounded`, masks stay encoded through the first kind of transform, and the second draws them small.
-KEEPS_MASKS_ENCODED = frozenset(
-    {"RandomFlip", "RandomDistort", "RandomCrop", "RandomExpand", "Pad", "RandomSizeCrop", "RandomSelect"}
-    | {"NormalizeImage", "Permute"}
-)
-RESIZES_MASKS = frozenset({"Resize", "RandomResize", "BatchRandomResize", "RandomShortSideResize"})
 
 
 def border_map_bytes(xs: Sequence[float], ys: Sequence[float], shrink_ratio: float = 0.4) -> int:

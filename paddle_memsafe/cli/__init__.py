@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -47,13 +48,19 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "summarise a recorded run", "report output/memsafe --html report.html")
     report.add_argument("log_dir", metavar="LOG_DIR", help="a folder of records (its newest run), or one record")
 
+    explain = command("explain", "diagnose the text log of a run that has died", "explain output/train.log")
+    explain.add_argument("log_file", metavar="LOG_FILE", help="- is standard input")
+
+    examples = command("configs", "write the example configs into a folder", "configs configs/")
+    examples.add_argument("folder", metavar="DIR")
+
     mend = command("mend", "write a copy of a label file without its bad samples", "mend --images img --labels val.txt")
     mend.add_argument("--images", metavar="DIR", required=True)
     mend.add_argument("--labels", metavar="FILE", required=True, help="left unchanged; the copy is NAME.mended.EXT")
     mend.add_argument("--max-boxes", metavar="N", type=int, help="also leave out images with more boxes than this")
     mend.add_argument("--delimiter", default="\t", help="between path and text, if not a tab")
 
-    for reader in (scan, report):
+    for reader in (scan, report, explain):
         reader.add_argument("--json", metavar="PATH", help="write every finding as JSON; - is standard output")
         reader.add_argument("--html", metavar="PATH", help="write a self-contained page")
     return parser
@@ -67,5 +74,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemSafeError as error:
         print(f"paddle-memsafe: error: {printable(str(error))}", file=sys.stderr)
         return 2
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         return 130

@@ -67,7 +67,16 @@ def _paste(evidence: Evidence) -> Verdict | None:
     frames = evidence.frames
     if "BudgetError" in frames and "dense masks" in frames:
         return "mask-paste", "The dense masks that were asked for do not fit.", _cure(evidence, "paste=rle")
-    if not any(site in frames for site in ("post_process.py", "get_seg_single", "in post_process", "paste_mask")):
+    if not any(
+        site in frames
+        for site in (
+            "modeling/post_process.py",
+            "modeling\\post_process.py",
+            "get_seg_single",
+            "in post_process",
+            "paste_mask",
+        )
+    ):
         return None
     for head in MASK_HEADS.values():
         if any(mark in frames for mark in head.frames):
@@ -81,6 +90,8 @@ def _paste(evidence: Evidence) -> Verdict | None:
 
 
 def _targets(evidence: Evidence) -> Verdict | None:
+    if evidence.shortage.device == "gpu":  # targets are made by the loader, on the host
+        return None
     if any(mark in evidence.frames for mark in ("make_border_map.py", "copy_paste.py", "draw_border_map", "_thr_map")):
         reason = (
             "A training target was being computed over a polygon's whole extent, so a label lies far off its image."
@@ -159,7 +170,7 @@ def _batch(evidence: Evidence) -> Verdict | None:
         return None
     if evidence.shape and evidence.shape[0] == 1:
         return "input-too-large", "A single sample does not fit.", "Lower the training input size, or turn on AMP."
-    reason = "It failed in the first steps of training, so the batch is too large for this device."
+    reason = "It failed in the first steps of training, so the batch is most likely too large for this device."
     return "batch-too-large", reason, "Halve the training batch size and the learning rate, or turn on AMP."
 
 

@@ -30,7 +30,7 @@ def _kernel(oom_kills: int | None) -> str:
 def shared_memory_full(evidence: str) -> Finding:
     message = f"{evidence} That is how a full /dev/shm shows; Docker's default is only 64 MiB."
     fix = "Start the container with --shm-size=8g, or set use_shared_memory: false for the loader."
-    return Finding("shared-memory", "error", message, fix)
+    return Finding("shared-memory", "error", message, fix, details={"cause": "shared-memory"})
 
 
 def worker_killed(
@@ -39,7 +39,6 @@ def worker_killed(
     sample: str | int | None = None,
     sizes: Sequence[int] = (),
     oom_kills: int | None = None,
-    more: str = "",
 ) -> Finding:
     """`sizes` are the worker's last resident sizes, oldest first; `oom_kills` is how far the kernel's counter rose."""
     who = f"Loader worker {pid}" if pid else "A loader worker"
@@ -50,8 +49,8 @@ def worker_killed(
     if sizes:
         message += f" In its last seconds its memory went from {format_bytes(min(sizes))} to {format_bytes(sizes[-1])}."
     fix = f"Look for a huge image, or a polygon far outside its image: {_SCAN}"
-    details = {"pid": pid, "signal": number, "oom_kills": oom_kills}
-    message += _kernel(oom_kills) + more
+    details = {"cause": "worker-killed", "pid": pid, "signal": number, "oom_kills": oom_kills}
+    message += _kernel(oom_kills)
     return Finding("worker-killed", "error", message, fix, sample, sizes[-1] if sizes else None, details)
 
 
@@ -89,7 +88,7 @@ def process_killed(
         fix = f"Look for an oversized sample with {_SCAN}, or use fewer loader workers."
     else:
         fix = "Read the end of the trainer's log, and the job scheduler's."
-    details = {"signal": number, "oom_kills": oom_kills}
+    details = {"cause": "leak" if leak else "process-killed", "signal": number, "oom_kills": oom_kills}
     size = int(memory["rss"]) if "rss" in memory else None
     sample = loading[0] if sample is None and loading else sample
     return Finding("process-killed", "error", message, fix, sample, size, details)

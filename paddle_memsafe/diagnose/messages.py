@@ -51,7 +51,7 @@ _PATTERNS = [
         ("cpu", r"Fail to alloc memory of (?P<count>[0-9]{1,24}) size"),
         ("cpu", r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),
         ("cpu", rf"Unable to allocate {_size('requested')} for an array"),
-        ("cpu", r"\[Errno 12\]|std::bad_alloc|\[WinError 1455\]|MemoryError\b"),
+        ("cpu", r"\[Errno 12\]|std::bad_alloc|\[WinError 1455\]|(?<!except\s)(?<![(,])(?<!,\s)MemoryError"),
     )
 ]
 

@@ -128,16 +128,24 @@ class SpikeDetector:
     _WARM_UP, _LEAST = 3, 128 * MIB
 
     def __init__(self) -> None:
-        self._steps = self._usual = self._largest_input = 0
+        self._steps = self._largest_input = 0
+        self._usual: dict[str, int] = {}
 
-    def add(self, excess: int, input_size: int = 0) -> bool:
-        """`excess` is the step's peak above the floors on either side of it."""
+    def add(self, excess: Mapping[str, int], input_size: int = 0) -> str | None:
+        """`excess` is each series' peak in the step, above the floors on either side. Returns the one that spiked most."""
         self._steps += 1
-        scale = max(1.0, input_size / self._largest_input) if self._largest_input else 1.0
-        if self._steps > self._WARM_UP and excess > 2 * scale * self._usual + self._LEAST:
-            return True
-        self._usual, self._largest_input = max(self._usual, excess), max(self._largest_input, input_size)
-        return False
+        spiked = None
+        for series, size in excess.items():
+            usual = self._usual.get(series, 0)
+            if size > usual:
+                scale = max(1.0, input_size / self._largest_input) if self._largest_input else 1.0
+                if self._steps <= self._WARM_UP or size <= 2 * scale * usual + self._LEAST:
+                    self._usual[series] = size
+                elif spiked is None or size > excess[spiked]:
+                    spiked = series
+        if not spiked and input_size > self._largest_input:
+            self._largest_input = input_size
+        return spiked
 
 
 def duration(seconds: float) -> str:
@@ -169,7 +177,7 @@ def leak_finding(
     """`holder` is what was seen to grow; `graph_paths` are tensors that hold a graph, for when nothing was."""
     place = PLACES[growth.series]
     message = f"Memory grows by {format_bytes(growth.per_step)} a {unit} ({place}; steady for {growth.steps} {unit}s)."
-    details: dict[str, object] = {"place": place, f"bytes_per_{unit}": round(growth.per_step)}
+    details: dict[str, object] = {"cause": "leak", "place": place, f"bytes_per_{unit}": round(growth.per_step)}
     if free is not None:
         details["steps_left"] = steps = int(free / growth.per_step)
         message += f" At that rate the {format_bytes(free)} left last an estimated {steps:,} {unit}s"

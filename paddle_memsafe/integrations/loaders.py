@@ -151,7 +151,7 @@ class _Watched:
         _Watched.loaded += 1
         # The first samples set the level that is usual.
         least, peak = (256 * MIB if self.loaded > 2 else GIB), peak_rss()
-        if peak - before > least and (excess := peak - OwnMemory().read()["rss"]) > least:
+        if peak - before > least and (excess := peak - OwnMemory().rss()) > least:
             self._board.post("spike", sample=name, bytes=excess, trainer=self.trainer, time=time.time())
         return item
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ..errors import warn_once
@@ -215,7 +215,11 @@ def _recognised(patch: Patch, stock: Any) -> bool:
     if expected[-1:] == ["..."]:
         expected.pop()
         found = found[: len(expected)]
-    return found == expected and set(patch.uses.split()) <= set(inspect.unwrap(stock).__code__.co_names)
+    return found == expected and set(patch.uses.split()) <= _names_in(inspect.unwrap(stock).__code__)
+
+
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 class _PatchingLoader:

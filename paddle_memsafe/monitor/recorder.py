@@ -23,18 +23,17 @@ from ..diagnose.messages import shortage_of
 from ..diagnose.trends import PLACES, Growth, LeakDetector, SpikeDetector, leak_finding, spike_finding
 from ..errors import log, warn_once
 from ..findings import Finding
-from ..probes.allocator import Allocator
 from ..probes.nvml import Card
-from ..probes.process import OwnMemory
 from ..records import RecordWriter
 from .board import Board
 from .census import Census, graph_holders, grown, named_roots, take_census
 from .gauges import Gauges
+from .meter import StepMeter
 
 __all__ = ["Recorder", "announce", "finding_for_note"]
 
 _POLL_SECONDS = 0.1
-_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 2, 20
+_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 3, 20
 _CENSUS_GAP = 10  # steps between the two counts that show which holder grows
 _MOST_SAMPLES, _MOST_SPIKES = 16, 20
 
@@ -83,15 +82,13 @@ class Recorder:
         self.writer: RecordWriter | None = None
         self._source, self._worker_pids, self._given_gauges = source, workers, gauges
         self._thread: threading.Thread | None = None
-        self._stopping = threading.Event()
+        self._running = threading.Lock()  # held until `stop`; waiting on a bare lock is cheaper than on an Event
         self._lock = threading.RLock()
         self._step: dict[str, Any] = {}
         self._counts: Counter[str] = Counter()
-        self._floor: dict[str, int] = {}
-        self._polled: dict[str, int] = {}
-        self._highest: dict[str, int] = {}
+        self._steps = 0
         self._leaks: dict[str, LeakDetector] = defaultdict(LeakDetector)
-        self._spikes: dict[tuple[str, str], SpikeDetector] = defaultdict(SpikeDetector)
+        self._spikes: dict[str, SpikeDetector] = defaultdict(SpikeDetector)
         self._suspects: list[tuple[Growth, int, Census]] = []
         self._step_seconds = self._step_began = self._scalars_sent = 0.0
         self._explained: set[int] = set()
@@ -104,7 +101,8 @@ class Recorder:
             self.writer.add("resume")
         else:
             self._open()
-        self._stopping.clear()
+        self._running = threading.Lock()
+        self._running.acquire()
         self._thread = threading.Thread(target=self._sample, name="memsafe", daemon=True)
         atexit.register(self._at_exit)
         self._thread.start()
@@ -125,13 +123,14 @@ class Recorder:
         self._step = {"phase": phase, "step": self._counts[phase], "epoch": epoch, "shape": shape, "size": size}
         self._step["samples"] = samples[:_MOST_SAMPLES]
         self._counts[phase] += 1
+        self._steps += 1
         self.writer.add_step(self._step, values)
         if phase != "eval":  # a metric keeps its results until the evaluation ends
             self._look_for_leaks(phase, size)
         if self.scalars and now - self._scalars_sent >= 1:
             self._scalars_sent = now
             sizes = {key: size / 2**20 for key, size in {**self.gauges.latest, **values}.items() if type(size) is int}
-            self.gauges.ask("VisualDL", functools.partial(self.scalars, sizes, sum(self._counts.values())), None)
+            self.gauges.ask("VisualDL", functools.partial(self.scalars, sizes, self._steps), None)
 
     @_harmless
     def pause(self) -> None:
@@ -174,7 +173,7 @@ class Recorder:
             sample=next(iter(step.get("samples", ())), None),
             shape=step.get("shape"),
             leak=next(leaks, None),
-            own=self._read().get("gpu_reserved"),
+            own=self._meter.read()[0].get("gpu_reserved"),
             others=self.gauges.latest.get("card_others"),
             protected=True,
         )
@@ -186,7 +185,7 @@ class Recorder:
         if not thread or not self.writer:
             return
         atexit.unregister(self._at_exit)
-        self._stopping.set()
+        self._running.release()
         if thread.is_alive():
             thread.join(5)
         if error:
@@ -205,14 +204,12 @@ class Recorder:
     def _open(self) -> None:
         self._pid = os.getpid()
         self.gauges = self._given_gauges or Gauges()
-        self._probes: dict[str, Any] = {"process": OwnMemory()}
-        if allocator := self.gauges.ask("Paddle allocator", Allocator.find, None):
-            self._probes["Paddle allocator"] = allocator
-            if allocator.gpu is not None and not self.gauges.card:
-                self.gauges.card = self.gauges.ask("NVML", lambda: Card.find(allocator.gpu), None)
+        self._meter = StepMeter(self.gauges)
+        gpu = self._meter.allocator.gpu if self._meter.allocator else None
+        if gpu is not None and not self.gauges.card:
+            self.gauges.card = self.gauges.ask("NVML", lambda: Card.find(gpu), None)
         self._board = Board.shared()
         self._notes_from = time.time()
-        self._highest = self._read("peaks")
         self.writer = RecordWriter.create(self.log_dir, self._source, psutil.Process(), time.time())
         self._board.post("record", pid=self._pid, path=str(self.writer.path))
         if self.writer.working:
@@ -222,19 +219,12 @@ class Recorder:
         if os.getpid() == self._pid:
             self.stop(getattr(sys, "last_value", None))
 
-    def _read(self, method: str = "read") -> dict[str, int]:
-        values: dict[str, int] = {}
-        for name, probe in self._probes.items():
-            values.update(self.gauges.ask(name, getattr(probe, method), {}))
-        return values
-
     @_harmless
     def _sample(self) -> None:
         assert self.writer
         polls = 0
         while True:
-            values = self._read()
-            self._polled = {key: max(value, self._polled.get(key, 0)) for key, value in values.items()}
+            values = self._meter.poll()
             if polls % _POLLS_PER_HOST_READ == 0:
                 self.gauges.read_surroundings()
                 self._read_notes()
@@ -243,7 +233,7 @@ class Recorder:
                 if line := self.gauges.tick(values):
                     self.writer.add("tick", **line)
             polls += 1
-            if self._stopping.wait(_POLL_SECONDS):
+            if self._running.acquire(timeout=_POLL_SECONDS):
                 return
 
     def _read_notes(self) -> None:
@@ -256,29 +246,17 @@ class Recorder:
                         self.report(finding)
 
     def _end_step(self) -> dict[str, int]:
-        """The floor now, and the peak since the last call: exact if it is the highest yet, else as sampled."""
-        polled, self._polled = self._polled, {}
-        before, self._floor = self._floor, self._read()
-        previous, self._highest = self._highest, self._read("peaks")
-        values, spiked = dict(self._floor), set()
-        step = self._step
-        for key, highest in self._highest.items():
-            floor = max(before.get(key, 0), self._floor.get(key, 0))
-            peak = max(floor, highest if highest > previous.get(key, 0) else polled.get(key, 0))
-            values[f"{key}_peak"] = peak
-            spike = step and self._spikes[step["phase"], key].add(peak - floor, step["size"])
-            if spike and PLACES[key] not in spiked:
-                spiked.add(PLACES[key])
-                when = f"in {step['phase']} step {step['step']}"
-                self.report(spike_finding(PLACES[key], peak - floor, next(iter(step["samples"]), None), when))
-        return values
+        (sizes, excess), step = self._meter.lap(), self._step
+        if step and (key := self._spikes[step["phase"]].add(excess, step["size"])):
+            when = f"in {step['phase']} step {step['step']}"
+            self.report(spike_finding(PLACES[key], excess[key], next(iter(step["samples"]), None), when))
+        return sizes
 
     def _look_for_leaks(self, phase: str, input_size: int) -> None:
-        steps = sum(self._counts.values())
-        floor = {**self._floor, "workers": self.gauges.latest.get("workers", 0)}
+        floor = {**self._meter.floor, "workers": self.gauges.latest.get("workers", 0)}
         if growth := self._leaks[phase].add(floor, input_size):
-            self._suspects.append((growth, steps, self._census(growth)))
-        if self._suspects and steps >= self._suspects[0][1] + max(_CENSUS_GAP, self._suspects[0][0].steps // 32):
+            self._suspects.append((growth, self._steps, self._census(growth)))
+        if self._suspects and self._steps >= self._suspects[0][1] + max(_CENSUS_GAP, self._suspects[0][0].steps // 32):
             self._name_holder()
 
     def _census(self, growth: Growth) -> Census:
@@ -290,8 +268,8 @@ class Recorder:
     def _name_holder(self) -> None:
         growth, since, before = self._suspects.pop(0)
         after = self._census(growth)
-        holder = grown(before, after, growth.per_step * max(1, sum(self._counts.values()) - since))
+        holder = grown(before, after, growth.per_step * max(1, self._steps - since))
         free = self.gauges.free(growth.series)
         if free is not None and growth.series == "gpu":  # what Paddle has cached is free to this process
-            free += self._floor["gpu_reserved"] - self._floor["gpu"]
+            free += self._meter.floor["gpu_reserved"] - self._meter.floor["gpu"]
         self.report(leak_finding(growth, free, self._step_seconds, holder, graph_holders(before, after)))

@@ -23,15 +23,19 @@ class Allocator:
         paddle = sys.modules.get("paddle")
         return cls(paddle) if hasattr(paddle, "base") else None
 
-    def read(self) -> dict[str, int]:
-        values = {"cpu": self._core.host_memory_stat_current_value("Allocated", 0)}
+    def read_into(self, now: dict[str, int], highest: dict[str, int]) -> None:
+        """Add the sizes now, and the highest that they have been since the process started."""
+        now["cpu"] = self._core.host_memory_stat_current_value("Allocated", 0)
+        highest["cpu"] = self._core.host_memory_stat_peak_value("Allocated", 0)
         if self.gpu is not None:
-            values.update(gpu=self._cuda.memory_allocated(self.gpu), gpu_reserved=self._cuda.memory_reserved(self.gpu))
-        return values
+            now["gpu"], now["gpu_reserved"] = (
+                self._cuda.memory_allocated(self.gpu),
+                self._cuda.memory_reserved(self.gpu),
+            )
+            highest["gpu"] = self._cuda.max_memory_allocated(self.gpu)
 
-    def peaks(self) -> dict[str, int]:
-        """The highest values since the process started."""
-        values = {"cpu": self._core.host_memory_stat_peak_value("Allocated", 0)}
-        if self.gpu is not None:
-            values["gpu"] = self._cuda.max_memory_allocated(self.gpu)
-        return values
+    def read(self) -> tuple[dict[str, int], dict[str, int]]:
+        now: dict[str, int] = {}
+        highest: dict[str, int] = {}
+        self.read_into(now, highest)
+        return now, highest

@@ -41,13 +41,10 @@ class OwnMemory:
         if self._statm is not None:
             close(self._statm)
 
-    def read(self) -> dict[str, int]:
+    def rss(self) -> int:
         if self._statm is None:
-            return {"rss": self._process.memory_info().rss}
-        return {"rss": int(os.pread(self._statm, 128, 0).split()[1]) * self._page}
-
-    def peaks(self) -> dict[str, int]:
-        return {"rss": peak_rss()}
+            return int(self._process.memory_info().rss)
+        return int(os.pread(self._statm, 128, 0).split()[1]) * self._page
 
 
 class WorkerMemory:

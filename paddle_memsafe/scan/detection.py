@@ -6,13 +6,13 @@ import difflib
 import os
 from collections.abc import Sequence
 
-from ..costs import KEEPS_MASKS_ENCODED, MASK_HEADS, RESIZES_MASKS, UNKNOWN_DETECTION, MaskHead
+from ..costs import MASK_HEADS, UNKNOWN_DETECTION, MaskHead
 from ..errors import MemSafeError
 from ..findings import Finding
 from .config import Config
 from .labels import Source
 from .plan import Plan, Split, option
-from .resize import Transform, resize_rule, transforms_of
+from .resize import reaches_a_resize, resize_rule, transforms_of
 
 __all__ = ["plan_detection"]
 
@@ -67,7 +67,7 @@ def _split(config: Config, plan: Plan, name: str) -> Split | None:
     if "Poly2Mask" in names:
         at = names.index("Poly2Mask")
         split.mask_size = resize_rule(transforms[:at], False, config.path)
-        split.masks_boundable = _reaches_a_resize(transforms[at + 1 :])
+        split.masks_boundable = reaches_a_resize(transforms[at + 1 :])
     for key in config.get(reader, dict, {}):
         near = difflib.get_close_matches(str(key), _READER_KEYS, 1, 0.8)
         if near and key not in _READER_KEYS and (value := config.get(reader)[key]) != config.get(f"{reader}.{near[0]}"):
@@ -80,16 +80,6 @@ def _split(config: Config, plan: Plan, name: str) -> Split | None:
 def _limited(key: str, config: Config, side: int) -> str:
     others = [item for item in config.get(key, list, []) if "Resize" not in item]
     return option(key, [*others[:1], {"Resize": {"target_size": [side, side], "keep_ratio": True}}, *others[1:]])
-
-
-def _reaches_a_resize(transforms: Sequence[Transform]) -> bool:
-    for name, options in transforms:
-        if name == "RandomSelect":
-            branches = (transforms_of(options.get(key, []), name) for key in ("transforms1", "transforms2"))
-            return all(map(_reaches_a_resize, branches))
-        if name not in KEEPS_MASKS_ENCODED:
-            return name in RESIZES_MASKS
-    return False
 
 
 def _mask_head(config: Config, plan: Plan) -> tuple[MaskHead | None, int]:

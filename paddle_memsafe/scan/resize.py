@@ -9,13 +9,23 @@ from typing import Any
 
 from ..errors import MemSafeError
 
-__all__ = ["Size", "Transform", "resize_rule", "transforms_of"]
+__all__ = ["Size", "Transform", "reaches_a_resize", "resize_rule", "transforms_of"]
 
 Size = tuple[int, int]
 Transform = tuple[str, Mapping[str, Any]]
 _Rule = Callable[[Size, Mapping[str, Any]], Size]
 # Rules that are not modelled, but always give a small input whatever the image.
 _FIXED = ("WarpAffine", "FlipWarpAffine", "TopDownAffine", "Mosaic", "RandomResizeCrop", "SniperDecodeCrop")
+_PASS_MASKS_ON = (
+    "RandomFlip",
+    "RandomDistort",
+    "RandomCrop",
+    "RandomExpand",
+    "Pad",
+    "RandomSizeCrop",
+    "NormalizeImage",
+)
+_RESIZE_MASKS = ("Resize", "RandomResize", "BatchRandomResize", "RandomShortSideResize")
 
 
 def transforms_of(items: Any, where: str) -> list[Transform]:
@@ -47,6 +57,17 @@ def resize_rule(transforms: Sequence[Transform], ocr: bool, where: str) -> Calla
 
     resized((480, 640))  # so that bad options are refused before any image is read
     return resized
+
+
+def reaches_a_resize(transforms: Sequence[Transform]) -> bool:
+    """Whether masks that are not yet drawn can pass through these transforms as far as one that makes them small."""
+    for name, options in transforms:
+        if name == "RandomSelect":
+            branches = (transforms_of(options.get(key, []), name) for key in ("transforms1", "transforms2"))
+            return all(map(reaches_a_resize, branches))
+        if name not in _PASS_MASKS_ON:
+            return name in _RESIZE_MASKS
+    return False
 
 
 def _pair(value: Any) -> tuple[float, float]:

@@ -1,5 +1,5 @@
 """PaddleDetection."""
 
-from . import mask_rcnn, results, trainer
+from . import heads, mask_rcnn, results, targets, trainer
 
-PATCHES = [*mask_rcnn.PATCHES, *results.PATCHES, *trainer.PATCHES]
+PATCHES = [*heads.PATCHES, *mask_rcnn.PATCHES, *results.PATCHES, *targets.PATCHES, *trainer.PATCHES]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ POST_PROCESS = "ppdet.modeling.post_process"
 
 @dataclass(frozen=True)
 class Instances:
-    """The detections of one image."""
+    """Some or all of the detections of one image."""
 
     masks: np.ndarray
     boxes: np.ndarray
@@ -43,11 +43,11 @@ def _is_pasting() -> bool:
 paste_patch = functools.partial(Patch, when=_is_pasting, in_model=True)
 
 
-def mask_output(images: Sequence[Instances], threshold: float, dtype: str, on_cpu: bool = False) -> Any:
+def mask_output(images: Iterable[Instances], threshold: float, dtype: str, on_cpu: bool = False) -> Any:
     """The masks of a batch: `RleMasks`, or for `paste: chunk` the stock tensor."""
     mode = state.settings().paste
     if mode == "chunk":
-        return dense_output(images, threshold, dtype, on_cpu)
+        return dense_output(list(images), threshold, dtype, on_cpu)
     rles = []
     for image in images:
         if mode == "cap" and image.input_size:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import warn_once
 from ...masks import RleMasks
+from .. import state
 from ..patching import Patch
 
 __all__ = ["PATCHES"]
@@ -17,10 +19,27 @@ def _entry(image_id: Any, category: Any, rle: dict[str, Any], score: Any) -> dic
     return {"image_id": int(image_id), "category_id": category, "segmentation": dict(rle), "score": float(score)}
 
 
+def _is_compact(masks: Any) -> bool:
+    if not isinstance(masks, RleMasks) and state.active("paste")() and state.settings().paste != "chunk":
+        warn_once(
+            "this model's mask head is not one that this version knows, and returns dense masks. "
+            "Unprotected: its memory grows with instances x original pixels."
+        )
+    return isinstance(masks, RleMasks)
+
+
+def _get_solov2_segm_res(stock: Callable[..., Any], results: Any, image_id: Any, num_id_to_cat_id_map: Any) -> Any:
+    if not _is_compact(results["segm"]):
+        return stock(results, image_id, num_id_to_cat_id_map)
+    # Stock leaves out the last instance. So does this, or metrics could not be compared.
+    instances = zip(results["segm"].rles[:-1], results["cate_label"], results["cate_score"])
+    return [_entry(image_id[0][0], num_id_to_cat_id_map[int(label)], rle, score) for rle, label, score in instances]
+
+
 def _get_seg_res(
     stock: Callable[..., Any], masks: Any, bboxes: Any, mask_nums: Any, image_id: Any, label_to_cat_id_map: Any
 ) -> Any:
-    if not isinstance(masks, RleMasks):
+    if not _is_compact(masks):
         return stock(masks, bboxes, mask_nums, image_id, label_to_cat_id_map)
     images = np.repeat(np.arange(len(mask_nums)), mask_nums)
     return [
@@ -30,12 +49,8 @@ def _get_seg_res(
     ]
 
 
+_MODULE, _PROTECTS = "ppdet.metrics.json_results", "encoding masks for the metric, which decodes them to full size"
 PATCHES = [
-    Patch(
-        "ppdet.metrics.json_results",
-        "get_seg_res",
-        "masks bboxes mask_nums image_id label_to_cat_id_map",
-        _get_seg_res,
-        "encoding masks for the metric, which decodes them to full size",
-    ),
+    Patch(_MODULE, "get_seg_res", "masks bboxes mask_nums image_id label_to_cat_id_map", _get_seg_res, _PROTECTS),
+    Patch(_MODULE, "get_solov2_segm_res", "results image_id num_id_to_cat_id_map", _get_solov2_segm_res, _PROTECTS),
 ]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from ...errors import warn_once
@@ -29,7 +30,7 @@ def attach(trainer: Any, watch: Watch, keywords: dict[str, Any]) -> None:
 
 def _configure(cfg: Any) -> None:
     settings = state.set_config(cfg.get("memsafe"))
-    state.announce("PaddleDetection", "paste", "monitor")
+    state.announce("PaddleDetection", "paste", "targets", "preflight", "monitor")
     tell_supervisor(cfg.get("save_dir"))
     if settings.enable and cfg.get("to_static"):
         warn_once("with to_static the model runs as a static graph of stock code. Unprotected: mask pasting.")
@@ -55,6 +56,8 @@ def _loop(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) ->
 
 
 def _watched(name: str, loop: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+    import paddle
+
     watch, keywords = trainer._memsafe
     if not state.protecting:
         return loop(*args, **kwargs)
@@ -72,7 +75,9 @@ def _watched(name: str, loop: Callable[..., Any], trainer: Any, /, *args: Any, *
             if name == "train":
                 validates = args[0] if args else kwargs.get("validate")
                 preflight(_plain(trainer.cfg), "ppdet", ["train", "eval"] if validates else ["train"])
-            return loop(*args, **kwargs)
+            # Stock predicts with gradients on, and so holds every activation of a step.
+            with paddle.no_grad() if name == "predict" and state.active("paste")() else nullcontext():
+                return loop(*args, **kwargs)
 
 
 def _plain(cfg: Any) -> dict[str, Any]:

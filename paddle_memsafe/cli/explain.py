@@ -1,0 +1,29 @@
+"""`paddle-memsafe explain`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from contextlib import nullcontext
+
+from ..diagnose.logs import diagnose_log
+from ..diagnose.logtext import skim
+from ..errors import MemSafeError
+from ..report.logs import log_page
+from .output import emit
+
+
+def main(args: argparse.Namespace) -> int:
+    piped = args.log_file == "-"
+    name = "standard input" if piped else args.log_file
+    try:
+        with nullcontext(sys.stdin.buffer) if piped else open(name, "rb") as stream:
+            digest = skim(stream, name)
+    except OSError as error:
+        hint = "; for a folder of records, use paddle-memsafe report" if isinstance(error, IsADirectoryError) else ""
+        raise MemSafeError(f"{name}: {error.strerror}{hint}") from None
+    if not digest.tail.strip():
+        raise MemSafeError(f"{name} is empty")
+    if '{"type":"' in digest.tail and name.endswith(".jsonl"):
+        raise MemSafeError(f"{name} is a record, not a text log; use paddle-memsafe report")
+    return emit(log_page(name, digest, diagnose_log(digest)), args, [name])

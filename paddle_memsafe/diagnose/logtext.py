@@ -1,0 +1,112 @@
+"""Skims a trainer's log of any size for the few passages that matter. Line breaks are not relied on: pasting loses them."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO
+
+from ..sizes import MIB
+from ..text import sniff_encoding
+from .messages import parse_shortage
+
+__all__ = ["LogDigest", "skim"]
+
+_BLOCK = 1 << 20
+_BEFORE, _AFTER = 24_000, 6_000  # characters kept around a failure; Paddle puts a long C++ trace before its message
+_READ_IN_FULL = 8  # blocks; after those, one progress line a block is plenty for a trend
+_COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\ufffd)\[[0-9;?]{0,20}[A-Za-z]")
+_SIGNS = {
+    "shortage": (
+        "llocate",
+        "ut of memory",
+        "MemoryError",
+        "Errno 12]",
+        "bad_alloc",
+        "ALLOC_FAILED",
+        "to alloc ",
+        "1455]",
+    ),
+    "worker": ("killed by signal",),
+    "bus": ("error encountered in", "</torch_"),
+    "kernel": ("oom-kill", "oom_kill", "OOMKilled", "Out of memory: Kill"),
+    "loader": ("Blocking queue is killed", "exit unexpectedly", "exited unexpectedly"),
+    "traceback": ("Traceback (most",),
+    "db": ("DBNet", "dbnet", "MakeBorderMap", "DBHead"),
+}
+_PROGRESS = re.compile(
+    r"global_step: (?P<step>[0-9]{1,12})"
+    r"|Epoch(?P<paddle>:)?(?:\(train\))? {1,8}\[(?P<epoch>[0-9]{1,6})\] ?\[ {0,12}(?P<within>[0-9]{1,9})/(?P<of>[0-9]{1,9})\]"
+    r"|Iter(?:\(train\))? {1,8}\[ {0,12}(?P<iteration>[0-9]{1,12})/"
+    r"|\bstep {1,8}(?P<plain>[0-9]{1,9})/[0-9]"
+    r"|max_mem_reserved: (?P<reserved>[0-9]{1,9}) MB"
+    r"|(?:max_mem_allocated| memory): (?P<used>[0-9]{1,9})"
+    r"|(?P<evaluating>eval model:|Eval iter:|(?:Epoch|Iter)\((?:val|test)\)|Eval begin)"
+)
+
+
+@dataclass
+class LogDigest:
+    characters: int = 0
+    passages: dict[str, str] = field(default_factory=dict)
+    """The text around the last sign of each kind."""
+    tail: str = ""
+    step: int | None = None
+    """The last training step that was logged."""
+    evaluating: bool = False
+    reserved: int | None = None
+    memory: list[tuple[int, int]] = field(default_factory=list)
+    """Training steps and the GPU bytes logged at them, since training last started."""
+
+
+def skim(stream: IO[bytes], name: str) -> LogDigest:
+    digest, unread = LogDigest(), ""
+    for count, block in enumerate(_blocks(stream, name)):
+        digest.characters += len(block)
+        text = digest.tail + block
+        digest.tail = text[-(_BEFORE + _AFTER + 200) :]
+        for kind, signs in _SIGNS.items():
+            # A sign near the last block's end is met again, now with the text that follows it.
+            at = max(text.rfind(sign, max(0, len(text) - len(block) - _AFTER - 100)) for sign in signs)
+            passage = text[max(0, at - _BEFORE) : at + _AFTER]
+            if at >= 0 and (kind != "shortage" or parse_shortage(passage)):
+                digest.passages[kind] = passage
+        text = unread + block
+        cut = text.rfind("\n", max(0, len(text) - 2000)) + 1 or max(0, len(text) - 2000)
+        _read_progress(digest, text[:cut] if count < _READ_IN_FULL else text[max(0, cut - 8000) : cut])
+        unread = text[cut:]
+    _read_progress(digest, unread)
+    return digest
+
+
+def _blocks(stream: IO[bytes], name: str) -> Iterator[str]:
+    """Only ASCII is ever looked for, so GBK needs no decoder of its own: what is not UTF-8 becomes a placeholder."""
+    raw = stream.read(_BLOCK)
+    decoder = codecs.getincrementaldecoder(sniff_encoding(raw[:4096], name))("replace")
+    while raw:
+        text = decoder.decode(raw).replace("已杀死", "Killed")
+        # NULs are what is left of UTF-16 that PowerShell appended to a file in another encoding.
+        text = text.replace("\0", "")
+        yield _COLOUR.sub("", text) if "\x1b" in text or "^[" in text or "[0m" in text else text
+        raw = stream.read(_BLOCK)
+
+
+def _read_progress(digest: LogDigest, text: str) -> None:
+    for match in _PROGRESS.finditer(text):
+        if match["evaluating"]:
+            digest.evaluating = True
+        elif match["reserved"]:
+            digest.reserved = int(match["reserved"]) * MIB
+        elif match["used"]:
+            if digest.step is not None and not digest.evaluating:
+                if digest.memory and digest.step < 0.5 * digest.memory[-1][0]:  # a new run, appended to the same file
+                    digest.memory.clear()
+                if not digest.memory or digest.step > digest.memory[-1][0]:
+                    digest.memory.append((digest.step, int(match["used"]) * MIB))
+        elif match["epoch"]:
+            epochs_done = max(0, int(match["epoch"]) - (0 if match["paddle"] else 1))
+            digest.step, digest.evaluating = epochs_done * int(match["of"]) + int(match["within"]), False
+        elif not (match["plain"] and digest.evaluating):
+            digest.step, digest.evaluating = int(match["step"] or match["iteration"] or match["plain"]), False

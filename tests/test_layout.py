@@ -1,0 +1,53 @@
+"""Imports point one way, and only `integrations` knows the trainers."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import paddle_memsafe
+from tests.support.process import CLI, ROOT, python
+
+PACKAGE = Path(paddle_memsafe.__file__).parent
+ORDER = ["errors", "sizes", "text", "findings", "settings", "records", "costs", "masks", "guards", "probes", "scan"]
+ORDER += ["diagnose", "report", "monitor", "integrations", "callback", "cli", "__main__", "__init__"]
+
+
+def imports(path):
+    package = path.relative_to(PACKAGE.parent).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = [*package[: len(package) + 1 - node.level]] if node.level else []
+            yield from (base + (node.module.split(".") if node.module else []) + [alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", ORDER)
+def test_import_direction(layer):
+    paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0].removesuffix(".py") == layer]
+    assert paths
+    for path in paths:
+        for top, second, *_ in (parts + [""] for parts in imports(path)):
+            if top == "paddle_memsafe" and second != "__version__":
+                assert ORDER.index(second) <= ORDER.index(layer), f"{path.name} imports {second}"
+            assert top not in ("paddle", "ppdet", "ppocr") or layer in ("integrations", "callback")
+
+
+def test_every_layer_is_listed():
+    assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} == set(ORDER)
+
+
+def test_help_loads_nothing_heavy():
+    run = python("-X", "importtime", *CLI, "--help")
+    assert "explain" in run.out
+    assert not {"numpy", "paddle", "rich", "yaml", "psutil"} & {
+        line.split("|")[-1].strip() for line in run.err.splitlines()
+    }
+
+
+def test_the_wheels_example_configs_are_those_in_configs():
+    def contents(folder):
+        return {path.name: path.read_text() for path in folder.glob("*.yml")}
+
+    assert contents(PACKAGE / "examples") == contents(ROOT / "configs") != {}

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from ..findings import Finding
 from ..monitor.board import Board
 from ..monitor.recorder import Recorder, announce
@@ -79,9 +81,7 @@ class Watch:
         samples = batch.samples if sample is None else _sample_list(sample)
         self.sample = samples[0] if samples else None
         if self.recorder:
-            if shape is not None:
-                shape = input_shape(shape) or _whole_numbers(shape)
-            self.recorder.step(str(phase), epoch, samples, shape or batch.shape)
+            self.recorder.step(str(phase), epoch, samples, batch.shape if shape is None else _shape_of(shape))
 
     def begin(
         self,
@@ -166,10 +166,12 @@ def _sample_list(sample: Any) -> list[str | int]:
     return [item if isinstance(item, int) else str(item) for item in samples]
 
 
-def _whole_numbers(shape: Any) -> Sequence[int] | None:
+def _shape_of(value: Any) -> Sequence[int] | None:
+    """From a shape, a tensor or a batch."""
     try:
-        return [int(side) for side in shape]
-    except (TypeError, ValueError):
+        is_shape = isinstance(value, (tuple, list)) and isinstance(value[0], (int, np.integer))
+        return list(map(int, value)) if is_shape else input_shape(value)
+    except (TypeError, ValueError, IndexError):
         return None
 
 

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,7 +24,7 @@ from ..diagnose.trends import PLACES, Growth, LeakDetector, SpikeDetector, leak_
 from ..errors import log, warn_once
 from ..findings import Finding
 from ..probes.nvml import Card
-from ..records import RecordWriter
+from ..records import Line, RecordWriter
 from .board import Board
 from .census import Census, graph_holders, grown, named_roots, take_census
 from .gauges import Gauges
@@ -34,7 +34,8 @@ __all__ = ["Recorder", "announce", "finding_for_note"]
 
 _POLL_SECONDS = 0.1
 _POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 3, 20
-_CENSUS_GAP = 10  # steps between the two counts that show which holder grows
+_LAPS_AT_ONCE = 10
+_CENSUS_GAP = 5  # steps between the two counts that show which holder grows
 _MOST_SAMPLES, _MOST_SPIKES = 16, 20
 
 
@@ -85,12 +86,14 @@ class Recorder:
         self._running = threading.Lock()  # held until `stop`; waiting on a bare lock is cheaper than on an Event
         self._lock = threading.RLock()
         self._step: dict[str, Any] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: dict[str, int] = {}
         self._steps = 0
+        self._laps: list[tuple[Line, dict[str, int], Line, dict[str, int]]] = []
+        """Not yet judged: the step that ended, its peaks above the floor, the step that began, and the floor."""
         self._leaks: dict[str, LeakDetector] = defaultdict(LeakDetector)
         self._spikes: dict[str, SpikeDetector] = defaultdict(SpikeDetector)
         self._suspects: list[tuple[Growth, int, Census]] = []
-        self._step_seconds = self._step_began = self._scalars_sent = 0.0
+        self._step_seconds = self._judged_at = self._scalars_sent = 0.0
         self._explained: set[int] = set()
 
     @_harmless
@@ -114,30 +117,30 @@ class Recorder:
         """A step begins, and the one before it ends."""
         if not self.writer:
             return
-        now, continues = time.monotonic(), self._step.get("phase") == phase
-        values = self._end_step()
-        if continues:
-            self._step_seconds += (now - self._step_began - self._step_seconds) * (0.05 if self._step_seconds else 1)
-        self._step_began = now
-        size = math.prod(shape or ())
-        self._step = {"phase": phase, "step": self._counts[phase], "epoch": epoch, "shape": shape, "size": size}
-        self._step["samples"] = samples[:_MOST_SAMPLES]
-        self._counts[phase] += 1
-        self._steps += 1
-        self.writer.add_step(self._step, values)
-        if phase != "eval":  # a metric keeps its results until the evaluation ends
-            self._look_for_leaks(phase, size)
-        if self.scalars and now - self._scalars_sent >= 1:
-            self._scalars_sent = now
-            sizes = {key: size / 2**20 for key, size in {**self.gauges.latest, **values}.items() if type(size) is int}
-            self.gauges.ask("VisualDL", functools.partial(self.scalars, sizes, self._steps), None)
+        sizes, excess = self._meter.lap()
+        now, ended, number = time.monotonic(), self._step, self._counts.get(phase, 0)
+        self._step = {
+            "phase": phase,
+            "step": number,
+            "epoch": epoch,
+            "shape": shape,
+            "samples": samples[:_MOST_SAMPLES],
+        }
+        self._counts[phase] = number + 1
+        self.writer.add_step(self._step, sizes)
+        self._laps.append((ended, excess, self._step, self._meter.floor))
+        if len(self._laps) >= _LAPS_AT_ONCE or now - self._judged_at > 1:
+            self._judge_laps(now)
 
     @_harmless
     def pause(self) -> None:
         """A step ends, and no other begins yet."""
         if self.writer and self._step:
-            self.writer.add("pause", **self._end_step())
+            sizes, excess = self._meter.lap()
+            self.writer.add("pause", **sizes)
+            self._laps.append((self._step, excess, {}, sizes))
             self._step = {}
+            self._judge_laps(time.monotonic())
 
     @_harmless
     def report(self, finding: Finding, quietly: bool = False) -> None:
@@ -191,9 +194,9 @@ class Recorder:
         if error:
             self.explain(error)
         self._read_notes()
+        self.pause()
         while self._suspects:
             self._name_holder()
-        self.pause()
         if error is None or (isinstance(error, SystemExit) and not error.code):
             self.writer.add("end", state="finished")
         else:
@@ -245,19 +248,30 @@ class Recorder:
                     elif finding := finding_for_note(note, self.gauges, self._board):
                         self.report(finding)
 
-    def _end_step(self) -> dict[str, int]:
-        (sizes, excess), step = self._meter.lap(), self._step
-        if step and (key := self._spikes[step["phase"]].add(excess, step["size"])):
-            when = f"in {step['phase']} step {step['step']}"
-            self.report(spike_finding(PLACES[key], excess[key], next(iter(step["samples"]), None), when))
-        return sizes
-
-    def _look_for_leaks(self, phase: str, input_size: int) -> None:
-        floor = {**self._meter.floor, "workers": self.gauges.latest.get("workers", 0)}
-        if growth := self._leaks[phase].add(floor, input_size):
-            self._suspects.append((growth, self._steps, self._census(growth)))
+    def _judge_laps(self, now: float) -> None:
+        """Look for spikes and leaks. Ten steps at once cost little more than one, since caches are cold either way."""
+        laps, self._laps = self._laps, []
+        if all(ended and begun and ended["phase"] == begun["phase"] for ended, _, begun, _ in laps):
+            seconds = (now - self._judged_at) / len(laps)
+            self._step_seconds += (seconds - self._step_seconds) * (0.2 if self._step_seconds else 1)
+        workers = self.gauges.latest.get("workers", 0)
+        for ended, excess, begun, floor in laps:
+            if ended and (key := self._spikes[ended["phase"]].add(excess, math.prod(ended["shape"] or ()))):
+                when = f"in {ended['phase']} step {ended['step']}"
+                self.report(spike_finding(PLACES[key], excess[key], next(iter(ended["samples"]), None), when))
+            self._steps += bool(begun)
+            if begun and begun["phase"] != "eval":  # a metric keeps its results until the evaluation ends
+                growth = self._leaks[begun["phase"]].add({**floor, "workers": workers}, math.prod(begun["shape"] or ()))
+                if growth:
+                    self._suspects.append((growth, sum(self._counts.values()), self._census(growth)))
         if self._suspects and self._steps >= self._suspects[0][1] + max(_CENSUS_GAP, self._suspects[0][0].steps // 32):
             self._name_holder()
+        if self.scalars and now - self._scalars_sent >= 1:
+            self._scalars_sent = now
+            known = {**self.gauges.latest, **self._meter.floor}
+            sizes = {key: size / 2**20 for key, size in known.items() if type(size) is int}
+            self.gauges.ask("VisualDL", functools.partial(self.scalars, sizes, self._steps), None)
+        self._judged_at = time.monotonic()
 
     def _census(self, growth: Growth) -> Census:
         if growth.series == "workers":

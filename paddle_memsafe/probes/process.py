@@ -22,9 +22,12 @@ if sys.platform == "win32":
 else:
     import resource
 
+    # Linux gives the process's peak for a thread too, without adding up every thread's times.
+    _WHO, _UNIT = getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF), 1 if sys.platform == "darwin" else 1024
+
     def peak_rss() -> int:
         """The highest resident size that this process has had."""
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return resource.getrusage(_WHO).ru_maxrss * _UNIT
 
 
 class OwnMemory:

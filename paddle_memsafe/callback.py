@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from .errors import require
 from .findings import Finding
 from .integrations import enable, install_framework, patching, state
-from .integrations.watching import Watch
+from .integrations.watching import Watch, sweep
+from .monitor.census import named_roots
 from .settings import Settings
 
 __all__ = ["MemSafeCallback"]
@@ -20,6 +24,10 @@ if TYPE_CHECKING:
     from paddle.callbacks import Callback
 else:
     Callback = require("paddle", "paddlepaddle-gpu (or paddlepaddle, for a CPU)").callbacks.Callback
+
+
+def _stack() -> list[FrameType]:
+    return [frame for frame, _ in traceback.walk_stack(sys._getframe())]
 
 
 class MemSafeCallback(Callback):
@@ -38,6 +46,8 @@ class MemSafeCallback(Callback):
         install_framework()
         self._settings = settings
         self._watch = Watch("callback")
+        self._watch.check_alive = self._check_alive
+        self._frame: FrameType | None = None
         self._scope = ExitStack()
         self._loop: str | None = None
         self._epoch: int | None = None
@@ -64,7 +74,7 @@ class MemSafeCallback(Callback):
         return self
 
     def set_model(self, model: Any) -> None:
-        self._finish(None)  # an exception in another callback may have skipped the last run's end hook
+        sweep()
         super().set_model(model)
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -94,12 +104,21 @@ class MemSafeCallback(Callback):
             return
         with ExitStack() as scope:
             scope.enter_context(state.overridden(self._settings))
-            self._watch.begin(getattr(self.model, "save_dir", None), {"model": self.model.network})
+            save_dir = named_roots({}).get("save_dir") if loop == "train" else None  # an argument of `fit`
+            self._watch.begin(save_dir if isinstance(save_dir, str) else None, {"model": self.model.network})
             # Hooks see neither the batch nor an exception, so the steps themselves are wrapped.
             for phase in ("train", "eval", "predict"):
                 step = functools.partial(self._step, getattr(self.model, f"{phase}_batch"), phase)
                 scope.enter_context(patching.swapped(self.model, f"{phase}_batch", step))
             self._loop, self._epoch, self._scope = loop, None, scope.pop_all()
+        self._frame = next(
+            (frame for frame in _stack() if frame.f_code.co_name in ("fit", "evaluate", "predict")), None
+        )
+
+    def _check_alive(self) -> None:
+        """An exception in the loader or in another callback skips every end hook."""
+        if self._loop and self._frame and self._frame not in _stack():
+            self._finish(RuntimeError("the loop ended with an exception outside a step"))
 
     def _step(self, stock: Callable[..., Any], phase: str, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         self._watch.step(phase, shape=inputs, epoch=self._epoch)
@@ -111,6 +130,6 @@ class MemSafeCallback(Callback):
 
     def _finish(self, error: BaseException | None) -> None:
         if self._loop:
-            self._loop = None
+            self._loop = self._frame = None
             self._watch.abandon(error)
             self._scope.close()

@@ -52,7 +52,10 @@ class RecordWriter:
     def resume(cls, path: Path) -> RecordWriter:
         """Append to the record of a process that has ended."""
         writer = cls(path, read_header(path)["time"])
-        writer._append(b"\n")  # in case its last line is torn
+        with path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            if file.read() != b"\n":  # its last line is torn
+                writer._append(b"\n")
         return writer
 
     @property

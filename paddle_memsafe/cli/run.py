@@ -44,11 +44,14 @@ def main(args: argparse.Namespace) -> int:
         "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("boot")), os.getenv("PYTHONPATH")])),
     }
     child = Supervisor([sys.executable, *(["-m"] if args.module else []), *words], environment)
-    if not (chosen.enable and chosen.monitor):
-        return child.wait()
-    view = OutsideView(child.pid, words, chosen.log_dir, board, gauges)
-    status = child.wait(view.tick)
-    view.finish(status, child.killed_by, child.asked_to_stop)
+    if chosen.enable and chosen.monitor:
+        view = OutsideView(child.pid, words, chosen.log_dir, board, gauges)
+        status = child.wait(view.tick)
+        view.finish(status, child.killed_by, child.asked_to_stop)
+    else:
+        status = child.wait()
+    board.remove()
+    child.pass_on_ctrl_c()
     return status
 
 

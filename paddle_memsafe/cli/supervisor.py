@@ -35,7 +35,9 @@ class Supervisor:
         """Whether a signal that asks a process to end was passed on."""
         self._terminal: int | None = None
         self._family: set[psutil.Process] = set()
-        if _POSIX:
+        self._had_terminal = False
+        # A shell script starts a background job with SIGINT ignored, and such a job must leave the terminal alone.
+        if _POSIX and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
             with suppress(OSError):
                 self._terminal = os.open("/dev/tty", os.O_RDWR)
         self._group = os.getpgrp() if _POSIX else 0
@@ -59,7 +61,7 @@ class Supervisor:
                     tick()
                 time.sleep(_POLL_SECONDS)
         finally:
-            self._pass_terminal(self.pid, self._group)
+            self._had_terminal = self._pass_terminal(self.pid, self._group)
             self._end_family()
             for number, handler in self._handlers.items():
                 signal.signal(number, handler)
@@ -70,18 +72,27 @@ class Supervisor:
         """The signal that ended the child, or 0."""
         return max(0, -(self._child.returncode or 0))
 
+    def pass_on_ctrl_c(self) -> None:
+        """Only the child's group got that signal. A shell loop around this command must get it too, to stop."""
+        if self._had_terminal and self.killed_by == signal.SIGINT and not self.asked_to_stop:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            os.killpg(self._group, signal.SIGINT)
+
     def _prepare_child(self) -> None:
         os.setpgid(0, 0)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         self._pass_terminal(self._group, os.getpid())
 
-    def _pass_terminal(self, holder: int, taker: int) -> None:
+    def _pass_terminal(self, holder: int, taker: int) -> bool:
+        passed = False
         if self._terminal is not None:
             previous = signal.signal(signal.SIGTTOU, signal.SIG_IGN)
             with suppress(OSError):
                 if os.tcgetpgrp(self._terminal) == holder:
                     os.tcsetpgrp(self._terminal, taker)
+                    passed = True
             signal.signal(signal.SIGTTOU, previous)
+        return passed
 
     def _forward(self, number: int, frame: Any) -> None:
         self.asked_to_stop |= signal.Signals(number).name in _FORWARDED[:4]

@@ -20,7 +20,7 @@ _READ_IN_FULL = 8  # blocks; after those, one progress line a block is plenty fo
 _COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\ufffd)\[[0-9;?]{0,20}[A-Za-z]")
 _SIGNS = {
     "shortage": (
-        "llocate",
+        "llocate ",
         "ut of memory",
         "MemoryError",
         "Errno 12]",
@@ -69,10 +69,13 @@ def skim(stream: IO[bytes], name: str) -> LogDigest:
         digest.tail = text[-(_BEFORE + _AFTER + 200) :]
         for kind, signs in _SIGNS.items():
             # A sign near the last block's end is met again, now with the text that follows it.
-            at = max(text.rfind(sign, max(0, len(text) - len(block) - _AFTER - 100)) for sign in signs)
-            passage = text[max(0, at - _BEFORE) : at + _AFTER]
-            if at >= 0 and (kind != "shortage" or parse_shortage(passage)):
-                digest.passages[kind] = passage
+            start, stop = max(0, len(text) - len(block) - _AFTER - 100), len(text)
+            while (at := max(text.rfind(sign, start, stop) for sign in signs)) >= 0:
+                passage = text[max(0, at - _BEFORE) : at + _AFTER]
+                if kind != "shortage" or parse_shortage(text[max(0, at - _AFTER) : at + _AFTER]):
+                    digest.passages[kind] = passage
+                    break
+                stop = max(0, at - _AFTER + 200)
         text = unread + block
         cut = text.rfind("\n", max(0, len(text) - 2000)) + 1 or max(0, len(text) - 2000)
         _read_progress(digest, text[:cut] if count < _READ_IN_FULL else text[max(0, cut - 8000) : cut])

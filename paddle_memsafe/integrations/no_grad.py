@@ -17,31 +17,37 @@ from .patching import Patch
 __all__ = ["apply", "apply_at_first_forward"]
 
 
+_wrapped: dict[str, tuple[Patch, tuple[int, int]]] = {}
+"""By name: its patch, and the ids of the class and the object that the name led to."""
+state.on_reset.append(_wrapped.clear)
+
+
 def apply(roots: Mapping[str, Any], strict: bool = True) -> None:
-    """Wrap each name of the setting, once. A name starts at a root or a variable, a layer's class, or a module."""
-    for name in _pending():
+    """Wrap what each name of the setting leads to now. A name starts at a root or a variable, a layer's class, or a module."""
+    for name in _names():
         try:
             _wrap(name, named_roots(roots))
         except MemSafeError as error:
-            if strict:
+            if name not in _wrapped and strict:
                 raise
-            warn_once(str(error))
+            if name not in _wrapped:
+                warn_once(str(error))
 
 
 def apply_at_first_forward() -> None:
     """For a script that nothing watches: its classes and its model exist by the time it first calls a layer."""
-    if _pending():
+    if set(_names()) - set(_wrapped):
         patching.install([_FIRST_FORWARD])
 
 
-def _pending() -> list[str]:
-    settings = state.settings()
-    return [name for name in settings.no_grad if settings.enable and not patching.installed(f"no_grad {name}")]
+def _names() -> tuple[str, ...]:
+    return state.settings().no_grad if state.settings().enable else ()
 
 
 def _first_forward(stock: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
     patching.remove(_FIRST_FORWARD)
-    apply({"model": layer}, strict=False)
+    if set(_names()) - set(_wrapped):
+        apply({"model": layer}, strict=False)
     return stock(layer, *args, **kwargs)
 
 
@@ -63,14 +69,22 @@ def _wrap(name: str, roots: Mapping[str, Any]) -> None:
     if not inspect.isfunction(getattr(stored, "__func__", stored)):
         raise MemSafeError(f"memsafe.no_grad: {name} is not a method or a function")
 
+    identity, every = (id(owner), id(instance)), instance is None or not inspect.isfunction(stored)
+    if name in _wrapped:
+        if _wrapped[name][1] == identity:
+            return
+        patching.remove(_wrapped[name][0])  # it was for an earlier model
+
     def without_grad(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if instance is not None and inspect.isfunction(stored) and args[0] is not instance:
+        if not every and id(args[0]) != identity[1]:
             return stock(*args, **kwargs)
         with sys.modules["paddle"].no_grad():
             return stock(*args, **kwargs)
 
     module = getattr(owner, "__module__", None) or getattr(owner, "__name__", "")
-    patching.install_on(owner, Patch(module, last, "...", without_grad, f"no_grad {name}", in_model=True))
+    patch = Patch(module, last, "...", without_grad, "no_grad", lambda: name in _names(), in_model=True)
+    patching.install_on(owner, patch)
+    _wrapped[name] = patch, identity
     log.info(f"{name} runs under paddle.no_grad")
 
 

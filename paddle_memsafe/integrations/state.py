@@ -82,9 +82,9 @@ def restore(saved: tuple[Settings, bool]) -> None:
 
 def reset() -> None:
     global _config, _keywords, _settings, _announced, protecting
-    _config, _keywords, _settings, _announced, protecting = None, {}, Settings(), "", False
     for forget in on_reset:
         forget()
+    _config, _keywords, _settings, _announced, protecting = None, {}, Settings(), "", False
 
 
 def announce(trainer: str, *keys: str) -> None:

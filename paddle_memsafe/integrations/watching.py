@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import log
 from ..findings import Finding
 from ..monitor.board import Board
 from ..monitor.recorder import Recorder, announce
@@ -17,10 +18,12 @@ from . import loaders, no_grad, state
 from .loaders import Batch
 from .samples import input_shape
 
-__all__ = ["Watch", "log_dir_for", "report", "report_once", "stop_all", "tell_supervisor", "watch"]
+__all__ = ["Watch", "log_dir_for", "report", "report_once", "stop_all", "sweep", "tell_supervisor", "watch"]
 
 _open: list[Watch] = []
 _NO_BATCH = Batch([], None)
+_MOST_NAMED = 20
+_enough: set[str] = set()
 
 
 def log_dir_for(save_dir: str | None) -> str:
@@ -45,7 +48,12 @@ def report(finding: Finding) -> None:
 def report_once(finding: Finding) -> None:
     """`report`, from a loader: once for a sample, whichever worker meets it and in however many epochs."""
     board = Board.shared()
-    if not board.first_time(repr(finding.sample or finding.message)):
+    if finding.code in _enough or not board.first_time(repr(finding.sample or finding.message)):
+        return
+    if not any(board.first_time(f"{finding.code} {count}") for count in range(_MOST_NAMED)):
+        _enough.add(finding.code)
+        if board.first_time(finding.code):
+            log.warning(f"{_MOST_NAMED} samples have been named for {finding.code}; further ones are not")
         return
     announce(finding)
     board.post("finding", finding=finding.to_json(), trainer=loaders.trainer_pid(), time=time.time())
@@ -57,6 +65,8 @@ class Watch:
     def __init__(self, source: str) -> None:
         self.recorder: Recorder | None = None
         self.sample: str | int | None = None
+        self.check_alive: Callable[[], None] = lambda: None
+        """For a loop whose exceptions cannot be seen: ends this watch if that loop has gone."""
         self._source = source
         self._batch = _NO_BATCH
         self._where: Callable[[], tuple[str, int | None]] | None = None
@@ -154,10 +164,20 @@ class Watch:
             self.recorder.explain(event)
 
 
-def stop_all(error: BaseException) -> None:
-    """End every watch, because the process is about to end with no exception."""
+def sweep() -> None:
+    """End the watches whose loops have gone, so that the next one does not join them."""
+    for opened in reversed(list(_open)):
+        opened.check_alive()
+
+
+def stop_all(error: BaseException | None = None) -> None:
+    """End every watch."""
+    sweep()
     for opened in reversed(list(_open)):
         opened.abandon(error)
+
+
+state.on_reset.append(stop_all)
 
 
 def _sample_list(sample: Any) -> list[str | int]:
@@ -187,5 +207,6 @@ def watch(**settings: Any) -> Iterator[Watch]:
     from . import install_framework
 
     install_framework()
+    sweep()
     with state.overridden(settings), Watch("watch").running() as running:
         yield running

@@ -40,6 +40,9 @@ class Board:
             atexit.register(_remove, folder, os.getpid())
         return cls(Path(os.environ[_VARIABLE]))
 
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
     def post(self, kind: str, **values: Any) -> None:
         with suppress(OSError), (self.folder / "notes").open("ab", buffering=0) as file:
             file.write(json.dumps({"type": kind, **values}).encode() + b"\n")
@@ -73,7 +76,7 @@ class Board:
 
 def _remove(folder: str, owner: int) -> None:
     if os.getpid() == owner:  # and not a fork of it
-        shutil.rmtree(folder, ignore_errors=True)
+        Board(Path(folder)).remove()
 
 
 class Slot:

@@ -50,8 +50,14 @@ def named_roots(given: Mapping[str, Any]) -> dict[str, Any]:
             variables = frame.f_locals
             for name, value in variables.items():
                 roots.setdefault(name, value)
-            if frame.f_code.co_flags & inspect.CO_OPTIMIZED and type(variables) is dict:
-                variables.clear()  # before Python 3.13 this is a snapshot, which would pin the step's tensors
+            # Before Python 3.13 this is a snapshot that the frame keeps, and it would pin the step's tensors.
+            # A fourth reference means that the user has it too, from `locals()`.
+            if (
+                frame.f_code.co_flags & inspect.CO_OPTIMIZED
+                and type(variables) is dict
+                and sys.getrefcount(variables) < 4
+            ):
+                variables.clear()
             scopes.append(frame.f_globals)
         frame = frame.f_back
     for name, value in itertools.chain.from_iterable(list(scope.items()) for scope in scopes):

@@ -121,9 +121,12 @@ class OutsideView:
             return
         stopped = asked or killed_by in _ASKED_TO_STOP
         oom_kills = self._gauges.oom_kills()
+        # When one rank fails, its launcher ends the others.
+        collateral = not oom_kills and any(b'"state":"failed"' in _end_line(path) for path in self._records.values())
         for pid, path in self._records.items():
             with suppress(MemSafeError):
-                self._close_for(path, killed_by if pid == self._process.pid else 0, stopped, oom_kills)
+                own = pid == self._process.pid
+                self._close_for(path, killed_by if own else 0, stopped or (collateral and not own), oom_kills)
         if not self._records:
             if killed_by and not stopped:
                 self._report(
@@ -141,7 +144,7 @@ class OutsideView:
 
     def _close_for(self, path: Path, killed_by: int, stopped: bool, oom_kills: int | None) -> None:
         """End the record of a process that could not end it."""
-        if not killed_by and _has_ended(path):
+        if not killed_by and _end_line(path):
             return
         rank, writer = load_rank(path), RecordWriter.resume(path)
         # PaddleOCR answers Ctrl-C by sending SIGKILL to its own group; its handler is noted as `stopped`.
@@ -178,8 +181,10 @@ class OutsideView:
         return self._writer
 
 
-def _has_ended(path: Path) -> bool:
+def _end_line(path: Path) -> bytes:
+    """The record's last line, if that is an `end`."""
     with suppress(OSError), path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - 8192))
-        return file.read().rstrip().rpartition(b"\n")[2].startswith(b'{"type":"end"')
-    return True
+        line = file.read().rstrip().rpartition(b"\n")[2]
+        return line if line.startswith(b'{"type":"end"') else b""
+    return b""

@@ -94,7 +94,6 @@ class Recorder:
         self._spikes: dict[str, SpikeDetector] = defaultdict(SpikeDetector)
         self._suspects: list[tuple[Growth, int, Census]] = []
         self._step_seconds = self._judged_at = self._scalars_sent = 0.0
-        self._explained: set[int] = set()
 
     @_harmless
     def start(self) -> None:
@@ -156,9 +155,9 @@ class Recorder:
     @_harmless
     def explain(self, error: BaseException) -> None:
         """Write the post-mortem, if `error` is about memory or a dead worker."""
-        if not self.writer or id(error) in self._explained:
+        if not self.writer or "memsafe_explained" in vars(error):
             return
-        self._explained = {id(error)}
+        vars(error)["memsafe_explained"] = True  # nested loops each see the same exception
         self._read_notes()
         shortage = shortage_of(error)
         if not shortage:
@@ -185,7 +184,7 @@ class Recorder:
     @_harmless
     def stop(self, error: BaseException | None = None) -> None:
         thread, self._thread = self._thread, None
-        if not thread or not self.writer:
+        if not thread or not self.writer or os.getpid() != self._pid:  # a forked worker has a copy of this object
             return
         atexit.unregister(self._at_exit)
         self._running.release()
@@ -219,8 +218,7 @@ class Recorder:
             log.info(f"recording to {self.writer.path.parent}")
 
     def _at_exit(self) -> None:
-        if os.getpid() == self._pid:
-            self.stop(getattr(sys, "last_value", None))
+        self.stop(getattr(sys, "last_value", None))
 
     @_harmless
     def _sample(self) -> None:

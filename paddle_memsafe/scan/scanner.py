@@ -93,8 +93,8 @@ def find_limits(plan: Plan, budget: str | int | None, device: str | None, host: 
     return Limits(device, size, origin, for_workers, shared.free if shared else None)
 
 
-def run_plan(plan: Plan, limits: Limits, progress: Callable[[Source, int], None] = lambda *_: None) -> Scan:
-    """`progress` hears now and then how many samples of a source are done."""
+def run_plan(plan: Plan, limits: Limits, progress: Callable[[Source, int], bool | None] = lambda *_: None) -> Scan:
+    """`progress` hears now and then how many samples of a source are done, and may return True to leave the rest."""
     found, results, refusals = list(plan.findings), [], []
     for split in plan.splits:
         memory, total = MemoryChecks(plan, split, limits), 0
@@ -107,8 +107,8 @@ def run_plan(plan: Plan, limits: Limits, progress: Callable[[Source, int], None]
                     path, header = files.check(sample)
                     if path and header:
                         memory.check(files, sample, path, header)
-                    if not count & 511:
-                        progress(source, count)
+                    if not count & 511 and progress(source, count):
+                        break
                 if not count:
                     raise MemSafeError(f"{source.labels or source.images} holds no images")
             except MemSafeError as error:

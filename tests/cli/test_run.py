@@ -108,6 +108,9 @@ def test_terminal_input_ctrl_z_and_ctrl_c(script):
         ("two\n", "got TWO\r\nask>"),
         ("\x03", "KeyboardInterrupt.*shell>"),
         ("echo status $?\n", "status 130"),
+        (f"bash -c \"{sys.executable} -m paddle_memsafe run '{name}'; exit 5\"\n", "ask>"),
+        ("\x03", "KeyboardInterrupt.*shell>"),
+        ("echo status $?\n", "status 130"),
     ]:
         shell.send(keys)
         shell.expect(reply)

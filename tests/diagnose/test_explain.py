@@ -62,6 +62,10 @@ def test_a_failure_across_two_blocks_of_a_long_log(explain, offset):
     assert explain(b"." * (10 * MIB + offset) + "".join(failure[1:]).encode())["cause"] == "mask-paste"
 
 
+def test_an_error_that_the_loader_swallowed_long_ago(explain):
+    assert explain(BY_CAUSE["polygon"] + ppdet_steps(9000))["cause"] == "polygon"
+
+
 def test_standard_input_and_html(tmp_path):
     run = python(*CLI, "explain", "-", "--html", tmp_path / "r.html", stdin=BY_CAUSE["leak"].encode())
     assert (run.status, "Cause: leak." in run.out) == (1, True)

@@ -34,6 +34,7 @@ NEEDS = {
     "solov2": None,
     "mask-dino": "transformers/mask_dino_transformer.py",
     "mask-rtdetr": "transformers/mask_rtdetr_transformer.py",
+    "mask-rtdetr-padded": "transformers/mask_rtdetr_transformer.py",
     "ppyoloe": "heads/ppyoloe_ins_head.py",
 }
 
@@ -41,6 +42,8 @@ NEEDS = {
 def run_head(folder, name, size, *modes, **options):
     if NEEDS[name] and not (CHECKOUT and Path(CHECKOUT, "ppdet/modeling", NEEDS[name]).exists()):
         pytest.skip("needs PADDLEDETECTION set to a checkout that has this head")
+    if name == "mask-dino" and Path(CHECKOUT, "ppdet/modeling", NEEDS["mask-rtdetr"]).exists():
+        pytest.skip("stock Mask DINO does not run in this release")
     return python(
         SUPPORT / "heads.py", name, *size, *modes, cwd=folder, env={"PADDLEDETECTION_PATH": CHECKOUT}, **options
     )
@@ -127,7 +130,14 @@ def test_export_is_the_same(project, tmp_path):
     for name in ("stock", "ours"):
         launcher = ["-m", "paddle_memsafe", "run", "--set", f"enable={name == 'ours'}"]
         run = python(
-            *launcher, f"{CHECKOUT}/tools/export_model.py", "-c", "job.yml", "--output_dir", name, cwd=tmp_path
+            *launcher,
+            f"{CHECKOUT}/tools/export_model.py",
+            "-c",
+            "job.yml",
+            "--output_dir",
+            name,
+            cwd=tmp_path,
+            env={"PYTHONHASHSEED": "0"},
         )
         assert run.status == 0, run.err
     files = {path.name: path.read_bytes() for path in (tmp_path / "stock/job").iterdir()}

@@ -89,3 +89,15 @@ def test_sigterm_is_not_a_memory_fault(tmp_path):
     assert python(*CLI, "run", "s.py", cwd=tmp_path).status == 143
     output = as_json("report", tmp_path / "logs")
     assert (output["state"], output["findings"]) == ("stopped", [])
+
+
+def test_ranks_that_the_launcher_ends_are_not_blamed(tmp_path):
+    rank = "import sys, time, paddle_memsafe\nwith paddle_memsafe.watch():\n    print(flush=True); time.sleep(int(sys.argv[1])); 1 / 0"
+    launcher = f"""
+import subprocess, sys
+ranks = [subprocess.Popen([sys.executable, "-c", {rank!r}, wait], stdout=subprocess.PIPE) for wait in ("0", "60")]
+ranks[1].stdout.readline(), ranks[0].wait(), ranks[1].terminate(), sys.exit(1)
+"""
+    (tmp_path / "s.py").write_text(launcher)
+    assert "process-killed" not in python(*CLI, "run", "s.py", cwd=tmp_path).err
+    assert sorted(line["state"] for line in lines(tmp_path / "memsafe", "end")) == ["failed", "stopped"]

@@ -141,3 +141,14 @@ def test_healthy_runs_raise_no_alarm(tmp_path, kind, seed):
                     results.append(paddle.ones([1 << 16]))
                 results.clear()
     assert run.findings == []
+
+
+def test_no_grad_ends_with_its_block_and_follows_a_new_model(tmp_path):
+    kept = locals()
+    for _ in range(2):
+        model = leaky.Detector()
+        with watch(log_dir=tmp_path, no_grad="model.roi_head.get_targets") as run:
+            leaky.train(model, run, 1)
+        model(paddle.ones([1, 64]))
+        assert [tensor.is_leaf for tensor in model.roi_head.cache] == [True, False]
+    assert "tmp_path" in kept

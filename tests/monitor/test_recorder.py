@@ -126,3 +126,24 @@ def test_a_failing_probe_costs_one_warning(tmp_path, capsys, monkeypatch):
     assert capsys.readouterr().err.count("warning") == 1
     assert len(lines(tmp_path, "step")) == 12
     assert lines(tmp_path, "tick")
+
+
+def test_an_interrupted_fit_does_not_capture_the_next(tmp_path):
+    class Interrupts(paddle.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fit([MemSafeCallback(log_dir=tmp_path / "first"), Interrupts()])
+    fit([MemSafeCallback()], save_dir=str(tmp_path / "second"))
+    assert [as_json("report", tmp_path / name)["state"] for name in ("first", "second")] == ["failed", "finished"]
+
+
+def test_each_failure_gets_its_post_mortem(tmp_path):
+    callback = MemSafeCallback(log_dir=tmp_path)
+    model, _ = fit([])
+    model.network.forward = lambda x: np.ones(1 << 55)
+    for _ in range(3):
+        with pytest.raises(MemoryError):
+            model.predict(Points(), verbose=0, callbacks=[callback])
+    assert [finding.code for finding in callback.findings] == ["oom"] * 3

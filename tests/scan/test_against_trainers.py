@@ -1,6 +1,7 @@
 """Predictions against what the real trainers do, and the preflight scan inside them."""
 
 import json
+import logging
 
 import numpy as np
 import pytest
@@ -109,3 +110,18 @@ def test_preflight_in_ppocr(tmp_path):
     assert "gone.png" in run.err
     assert "preflight found errors (1 missing-file)" in run.err
     assert "global_step" not in run.out
+
+
+def test_preflight_reads_an_lmdb_that_the_trainer_has_open(tmp_path, capsys):
+    import lmdb
+    from ppocr.data import LMDBDataSet
+
+    from paddle_memsafe.integrations.preflight import preflight
+
+    with lmdb.open(str(tmp_path / "db")) as store, store.begin(write=True) as change:
+        for key, value in {b"num-samples": b"1", b"image-000000001": b"junk", b"label-000000001": b"a"}.items():
+            change.put(key, value)
+    dataset = {"name": "LMDBDataSet", "data_dir": str(tmp_path / "db"), "transforms": []}
+    config = {"Global": {}, "Train": {"dataset": dataset, "loader": {"batch_size_per_card": 1, "shuffle": False}}}
+    preflight(config, "ppocr", ["train"], [LMDBDataSet(config, "Train", logging.getLogger())])
+    assert "1 samples, 1 unreadable-image" in capsys.readouterr().err

@@ -10,7 +10,7 @@ _concat = paddle.concat
 def concat(x, axis=0, name=None):
     """That release predates 0-D tensors, and concatenates what are now scalars."""
     if isinstance(x, (list, tuple)):
-        x = [part.reshape([1]) if part.ndim == 0 else part for part in x]
+        x = [part.reshape([1]) if getattr(part, "ndim", 1) == 0 else part for part in x]
     return _concat(x, axis, name)
 
 

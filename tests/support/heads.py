@@ -113,13 +113,20 @@ MODELS = {
         "architecture": "PPYOLOE",
         "with_mask": True,
         "ResNet": {"return_idx": [1, 2, 3]},
-        "PPYOLOE": {"backbone": "ResNet", "neck": "CustomCSPPAN", "yolo_head": "PPYOLOEInsHead", "post_process": None},
+        "PPYOLOE": {
+            "backbone": "ResNet",
+            "neck": "CustomCSPPAN",
+            "yolo_head": "PPYOLOEInsHead",
+            "with_mask": True,
+            "post_process": None,
+        },
         "CustomCSPPAN": {"out_channels": [64, 32, 32], "block_num": 1, "act": "swish"},
         "PPYOLOEInsHead": {
             "nms": {"name": "MultiClassNMS", "score_threshold": 0.0, "return_index": True, "nms_threshold": 0.9},
         },
     },
 }
+MODELS["mask-rtdetr-padded"] = {**MODELS["mask-rtdetr"], "DETRPostProcess": DETR["DETRPostProcess"]}
 
 
 def build(name):

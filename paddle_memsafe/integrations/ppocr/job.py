@@ -60,6 +60,7 @@ class Job:
     training: dict[str, Any] | None = None
     """The arguments of `train`, while it runs."""
     evaluating: bool = False
+    inferring: bool = False
     epoch: int | None = None
     tally: Tally = field(default_factory=Tally)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...costs import is_blown_up, text_detector
-from ...errors import BudgetError
+from ...errors import BudgetError, log
 from ...findings import Finding
 from ...guards.tiles import capped_size
 from ...monitor.board import Board
@@ -60,8 +60,10 @@ def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
         Board.shared().post("tally", event="capped", sample=data["img_path"])
     elif state.settings().oversize == "error":
         raise BudgetError(f"{job.watch.sample} would be resized to {size[1]}x{size[0]}, and memsafe.oversize is error")
-    else:
+    elif job.inferring:
         job.tally.add("capped", job.watch.sample)
+    else:
+        log.warning(f"a {source[1]}x{source[0]} image was capped: at {size[1]}x{size[0]} it would not fit in memory")
     fixed = copy.copy(self)
     fixed.resize_type, fixed.keep_ratio, fixed.image_shape = 1, False, capped_size(size, max(most, _STRIP_PIXELS))
     return stock(fixed, data)

@@ -72,7 +72,8 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with job.watch.running(job.save_dir, {"model": _unwrapped(given["model"])}, job.where):
             if job.watch.recorder and given.get("log_writer"):
                 job.watch.recorder.scalars = functools.partial(_write_scalars, given["log_writer"])
-            preflight(dict(job.config), "ppocr", ["train", "eval"])
+            datasets = [getattr(given[f"{name}_dataloader"], "dataset", None) for name in ("train", "valid")]
+            preflight(dict(job.config), "ppocr", ["train", "eval"], datasets)
             return stock(**given)
     finally:
         job.training = job.epoch = None
@@ -106,7 +107,10 @@ def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def _rescue(save_model: Callable[..., None], given: Mapping[str, Any]) -> None:
     """Stock evaluates before it saves, so a failed evaluation would lose the training since the last checkpoint."""
-    progress = {key: value for key, value in named_roots({}).items() if key in ("best_model_dict", "global_step")}
+    variables = named_roots({})  # those of the trainer's `train`
+    progress: dict[str, Any] = {key: variables[key] for key in ("best_model_dict", "global_step") if key in variables}
+    if given.get("ema"):  # the model holds the averaged weights while it is evaluated
+        progress.update(ema=given["ema"], train_state=variables.get("_ema_train_state"))
     try:
         # The trainer resumes at the epoch after the saved one, and this one is not finished.
         arguments = given["model"], given["optimizer"], job.save_dir, given["logger"], given["config"]
@@ -122,12 +126,13 @@ class _Images(list):
     """The files of an inference script, which has neither a loader nor a loop that could be patched."""
 
     def __iter__(self) -> Iterator[str]:
-        job.tally = Tally()
+        job.tally, job.inferring = Tally(), True
         # Not a `with`: an exception in the script's loop does not pass through here. The recorder sees it at exit.
         job.watch.begin(os.path.dirname(job.config["Global"].get("save_res_path") or "") or job.save_dir)
         for file in super().__iter__():
             job.watch.step("predict", file)
             yield file
+        job.inferring = False
         job.watch.end()
         job.tally.say()
 

@@ -19,6 +19,8 @@ class Source:
     images: str
     labels: str | None = None
     delimiter: str = "\t"
+    stores: dict[str, Any] = field(default_factory=dict, compare=False)
+    """LMDBs that this process has open, by real path. One cannot be opened twice."""
     habits: dict[str, int] = field(default_factory=dict, compare=False)
     """Filled in by reading: the first line that shows each way of saving that a trainer may trip over."""
 

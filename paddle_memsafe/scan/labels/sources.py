@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any
 
 from ...errors import MemSafeError, require
 from ...text import TextFile
@@ -54,7 +56,7 @@ def read_samples(source: Source) -> Iterator[Sample]:
     if source.format == "folder":
         yield from _folder_samples(source.images)
     elif source.format == "lmdb":
-        yield from _lmdb_samples(source.labels or source.images)
+        yield from _lmdb_samples(source.labels or source.images, source.stores)
     else:
         file = TextFile(source.labels or "")
         if source.format in _WHOLE:
@@ -92,14 +94,15 @@ def _lmdb_folders(top: str, deepest: int = 64) -> Iterator[str]:
     return (folder for folder, files in _walk(top, deepest) if "data.mdb" in files)
 
 
-def _lmdb_samples(top: str) -> Iterator[Sample]:
+def _lmdb_samples(top: str, stores: Mapping[str, Any]) -> Iterator[Sample]:
     try:
         lmdb = require("lmdb", "lmdb")
     except ModuleNotFoundError as error:
         raise MemSafeError(f"{top} is an LMDB data set; {error}") from None
     for folder in _lmdb_folders(top):
         try:
-            with lmdb.open(folder, readonly=True, lock=False, readahead=False) as store:
+            lent = stores.get(os.path.realpath(folder))
+            with nullcontext(lent) if lent else lmdb.open(folder, readonly=True, lock=False, readahead=False) as store:
                 # Reading a page that a cut-off copy lacks would kill this process with a bus error.
                 if (store.info()["last_pgno"] + 1) * store.stat()["psize"] > os.path.getsize(f"{folder}/data.mdb"):
                     raise ValueError("data.mdb is truncated")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-__all__ = ["FORMAT", "SEVERITIES", "Finding", "worst_first"]
+__all__ = ["FORMAT", "SEVERITIES", "Finding", "config_in", "worst_first"]
 
 FORMAT = 1
 """The version of the JSON output and of run records."""
@@ -41,6 +42,10 @@ class Finding:
         details = {key: value for key, value in data.items() if key not in _KEYS}
         return cls(**{key: data.get(key) for key in _KEYS}, details=details)  # type: ignore[arg-type]
 
+    def for_command(self, words: Sequence[str]) -> Finding:
+        """With the config that this command line names in place of the fix's `CONFIG`."""
+        return replace(self, fix=self.fix.replace("-c CONFIG", f"-c {shlex.quote(config_in(words))}"))
+
     def __str__(self) -> str:
         sample = "" if self.sample is None else f" [{self.sample}]"
         return f"{self.code}{sample}: {self.message}\n  Fix: {self.fix}"
@@ -54,6 +59,10 @@ _KEYS: dict[str, Any] = {
     "message": str,
     "fix": str,
 }
+
+
+def config_in(words: Sequence[str]) -> str:
+    return next((path for flag, path in zip(words, words[1:]) if flag in ("-c", "--config")), "CONFIG")
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

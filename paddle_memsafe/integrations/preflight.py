@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MemSafeError, log, warn_once
+from ..findings import config_in
 from ..scan.config import Config
 from ..scan.labels import Source
 from ..scan.planning import plan_for_config
@@ -28,7 +29,7 @@ def preflight(values: dict[str, Any], package: str, splits: Sequence[str], datas
     """Scan on rank 0. What the active guards handle is not reported."""
     if not state.active("preflight")() or int(os.environ.get("PADDLE_TRAINER_ID") or 0):
         return
-    settings, path = state.settings(), _config_path()
+    settings, path = state.settings(), config_in(sys.argv)
     log.info("preflight: scanning the data (memsafe.preflight=off skips this)")
     started: dict[Source, float] = {}
 
@@ -56,11 +57,9 @@ def preflight(values: dict[str, Any], package: str, splits: Sequence[str], datas
             stops = settings.preflight == "error" or finding.severity != "error"
             watching.report(finding if stops else replace(finding, severity="warning"))
     tally = ", ".join(f"{count:,} {code}" for code, count in counts.items())
-    result = f"{tally}; paddle-memsafe scan -c {path} lists them" if tally else "no problem found"
+    result = (
+        f"{tally}; paddle-memsafe scan -c {path} lists them" if tally else "no problem that the guards do not handle"
+    )
     log.info(f"preflight: {sum(split.samples for split in scan.splits):,} samples, {result}")
     if settings.preflight == "error" and any(finding.severity == "error" for finding in scan.findings):
         raise MemSafeError(f"preflight found errors ({tally}); mend them, or set memsafe.preflight=warn")
-
-
-def _config_path() -> str:
-    return next((path for flag, path in zip(sys.argv, sys.argv[1:]) if flag in ("-c", "--config")), "CONFIG")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -55,7 +56,7 @@ def report_once(finding: Finding) -> None:
         if board.first_time(finding.code):
             log.warning(f"{_MOST_NAMED} samples have been named for {finding.code}; further ones are not")
         return
-    announce(finding)
+    announce(finding.for_command(sys.argv))
     board.post("finding", finding=finding.to_json(), trainer=loaders.trainer_pid(), time=time.time())
 
 

@@ -152,12 +152,14 @@ class OutsideView:
             if not stopped:
                 loading = self._board.in_hand()
                 finding = process_killed(rank.last_step, rank.last_values(), killed_by, oom_kills, loading, rank.leak())
+                finding = finding.for_command(self._command)
                 writer.add("finding", **finding.to_json())
                 announce(finding)
             writer.add("end", state="stopped" if stopped else "killed")
         writer.close()
 
     def _report(self, finding: Finding) -> None:
+        finding = finding.for_command(self._command)
         if finding.code == "leak" and finding.details["place"] != "GPU":
             self._leak = finding
         self._add("finding", **finding.to_json())

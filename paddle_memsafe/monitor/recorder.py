@@ -146,6 +146,7 @@ class Recorder:
         """Record a finding and log it."""
         if finding.code == "spike" and sum(known.code == "spike" for known in self.findings) >= _MOST_SPIKES:
             return
+        finding = finding.for_command(sys.argv)
         self.findings.append(finding)
         if self.writer:
             self.writer.add("finding", **finding.to_json())

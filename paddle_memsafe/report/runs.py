@@ -47,7 +47,7 @@ def run_page(run: Run) -> Page:
 
     problems = [finding.code for finding in worst_first(run.findings) if finding.severity != "info"]
     verdict = "The run is still going" if worst.state == "running" else f"The run {_ENDINGS.get(worst.state, 'ended')}"
-    verdict += f": {', '.join(dict.fromkeys(problems))}." if problems else ", with no memory problem seen."
+    verdict += f". Found: {', '.join(dict.fromkeys(problems))}." if problems else ", with no memory problem seen."
     verdict += f" Worst rank: {worst.header['rank']}." if several else ""
     charts = [chart for rank in sorted(run.ranks, key=lambda r: r is not worst) for chart in _charts(rank, several)]
     data = {"state": worst.state, "worst_rank": worst.header["rank"], "ranks": [_summary(rank) for rank in run.ranks]}

@@ -23,7 +23,7 @@ from paddle_memsafe.masks.resized import as_paste, just_above, mean_probability
 from paddle_memsafe.sizes import GIB, MIB
 from tests.support.det_inprocess import assert_same_results, trainer_for
 from tests.support.det_project import HUNDRED_DETECTIONS, PHOTO, run_tool, write_config
-from tests.support.process import SUPPORT, python
+from tests.support.process import CLI, SUPPORT, python
 from tests.support.shapes import write_shapes
 
 pytestmark = pytest.mark.trainer
@@ -122,27 +122,25 @@ def test_predict_does_not_grow_with_the_folder(project, tmp_path):
     assert peak(40, "rle") < 1.1 * few < 0.5 * peak(4, "chunk")
 
 
+def exported(folder):
+    """Paddle 2's program file holds temporary paths, so it is compared by its operators."""
+    files = {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".info"}
+    if "model.pdmodel" in files:
+        program = paddle.static.Program.parse_from_string(files["model.pdmodel"])
+        files["model.pdmodel"] = [[op.type for op in block.ops] for block in program.blocks]
+    assert len(files) == 3
+    return files
+
+
 def test_export_is_the_same(project, tmp_path):
-    """On a checkout, as the wheel cannot export Mask R-CNN on any Paddle that PyPI still has."""
     if not CHECKOUT:
-        pytest.skip("needs PADDLEDETECTION set to a checkout")
+        pytest.skip("needs PADDLEDETECTION set to a checkout: the wheel is too old to export Mask R-CNN")
     write_config(project, tmp_path, TestReader={"inputs_def": {"image_shape": [3, 64, 96]}})
     for name in ("stock", "ours"):
-        launcher = ["-m", "paddle_memsafe", "run", "--set", f"enable={name == 'ours'}"]
-        run = python(
-            *launcher,
-            f"{CHECKOUT}/tools/export_model.py",
-            "-c",
-            "job.yml",
-            "--output_dir",
-            name,
-            cwd=tmp_path,
-            env={"PYTHONHASHSEED": "0"},
-        )
+        launcher = [*CLI, "run", "--set", f"enable={name == 'ours'}", f"{CHECKOUT}/tools/export_model.py"]
+        run = python(*launcher, "-c", "job.yml", "--output_dir", name, cwd=tmp_path, env={"PYTHONHASHSEED": "0"})
         assert run.status == 0, run.err
-    files = {path.name: path.read_bytes() for path in (tmp_path / "stock/job").iterdir()}
-    assert len(files) > 2
-    assert {path.name: path.read_bytes() for path in (tmp_path / "ours/job").iterdir()} == files
+    assert exported(tmp_path / "ours/job") == exported(tmp_path / "stock/job")
 
 
 RESIZE = {"Resize": {"target_size": [48, 64], "keep_ratio": True}}

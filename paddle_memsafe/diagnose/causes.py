@@ -135,7 +135,13 @@ def _leak(evidence: Evidence) -> Verdict | None:
     leak = evidence.leak
     if not leak or (leak.details.get("place") == "GPU") != (evidence.shortage.device == "gpu"):
         return None
-    return "leak", f"A leak had used it up, so a smaller batch would only delay this. {leak.message}", leak.fix
+    rate = format_bytes(leak.details.get("bytes_per_step", 0))
+    holder = f", held by {leak.details['holder']}," if "holder" in leak.details else ""
+    return (
+        "leak",
+        f"A leak of {rate} a step{holder} had used it up, so a smaller batch would only delay this.",
+        leak.fix,
+    )
 
 
 def _eval_input(evidence: Evidence) -> Verdict | None:

@@ -18,8 +18,20 @@ from .deaths import process_killed
 __all__ = ["Rank", "Run", "load_rank", "load_run"]
 
 _STEP_SERIES = ("rss", "rss_peak", "cpu", "cpu_peak", "gpu", "gpu_peak", "gpu_reserved")
-_TICK_SERIES = ("rss", "gpu", "workers", "host_used", "host_cache", "host_limit", "shm_used", "shm_limit")
-_TICK_SERIES += ("card_used", "card_limit", "card_others")  # type: ignore[assignment]
+_TICK_SERIES = (
+    "rss",
+    "gpu",
+    "workers",
+    "host_used",
+    "host_cache",
+    "host_limit",
+    "shm_used",
+    "shm_limit",
+    "rlimit",
+    "card_used",
+    "card_limit",
+    "card_others",
+)
 _SILENCE = 120  # seconds without a line, after which a process on another machine is taken for dead
 
 

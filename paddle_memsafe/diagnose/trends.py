@@ -164,6 +164,8 @@ class Holder:
     kind: str
     bytes: int
     with_graph: int
+    method: str | None = None
+    """The one method that uses the attribute, if it looks safe to run without gradients."""
 
 
 def leak_finding(
@@ -193,7 +195,11 @@ def leak_finding(
         if holder.with_graph:
             message += " that hold a graph." if holder.with_graph == holder.count else ", some of which hold a graph."
             owner = holder.path.partition("[")[0].rpartition(".")[0]
-            method = f", or name the method that fills it: --set no_grad={owner}.METHOD" if owner else "."
+            method = (
+                f", or name the method that fills it: --set no_grad={owner}.{holder.method or 'METHOD'}"
+                if owner
+                else "."
+            )
             fix = f"Store tensor.detach() or float(tensor) in {holder.path}{method}"
         else:
             message += f" of {format_bytes(holder.bytes)}."

@@ -32,6 +32,8 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 @dataclass
 class _Tally:
     kind: str
+    attribute: tuple[type, str] | None = None
+    """The class and name of the last attribute on the path."""
     count: float = 0
     bytes: float = 0
     with_graph: float = 0
@@ -70,9 +72,9 @@ def take_census(roots: Mapping[str, Any]) -> Census:
     tensor = getattr(sys.modules.get("paddle"), "Tensor", ())
     census: Census = {}
     seen: dict[int, Any] = {}
-    queue = deque((name, value, 1.0) for name, value in roots.items())
+    queue: deque[tuple[str, Any, float, Any]] = deque((name, value, 1.0, None) for name, value in roots.items())
     while queue and len(seen) < _MOST_OBJECTS:
-        path, value, weight = queue.popleft()
+        path, value, weight, attribute = queue.popleft()
         if id(value) in seen:
             continue
         seen[id(value)] = value
@@ -84,9 +86,10 @@ def take_census(roots: Mapping[str, Any]) -> Census:
         elif issubclass(kind, (bytes, bytearray, str, float)):
             name, size = "objects", sys.getsizeof(value)
         else:
-            queue.extend((path + step, child, weight * share) for step, child, share in _children(value))
+            for step, child, share in _children(value):
+                queue.append((path + step, child, weight * share, (kind, step[1:]) if step[0] == "." else attribute))
             continue
-        tally = census.setdefault(path, _Tally(name))
+        tally = census.setdefault(path, _Tally(name, attribute))
         tally.count += weight
         tally.bytes += weight * size
         tally.with_graph += weight * graph
@@ -105,7 +108,17 @@ def grown(before: Census, after: Census, leaked: float) -> Holder | None:
     if path is None or gain(path) < 0.2 * leaked:
         return None
     tally = after[path]
-    return Holder(path, round(tally.count), tally.kind, round(tally.bytes), round(tally.with_graph))
+    return Holder(path, round(tally.count), tally.kind, round(tally.bytes), round(tally.with_graph), _filler(tally))
+
+
+def _filler(tally: _Tally) -> str | None:
+    if not tally.attribute:
+        return None
+    kind, attribute = tally.attribute
+    functions = {name: f for base in reversed(kind.__mro__) for name, f in vars(base).items() if inspect.isfunction(f)}
+    users = [name for name, f in functions.items() if attribute in f.__code__.co_names and not name.startswith("__")]
+    # Without gradients in a forward pass or a loss, nothing would be learned.
+    return users[0] if len(users) == 1 and "forward" not in users[0] and "loss" not in users[0] else None
 
 
 def graph_holders(before: Census, after: Census) -> list[str]:

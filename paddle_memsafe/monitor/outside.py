@@ -139,7 +139,7 @@ class OutsideView:
             self._add("end", state=state)
             self._open().close()
         paths = [*self._records.values(), *([self._writer.path] if self._writer else [])]
-        if status and not stopped and paths[0].exists():
+        if status and any(b'"severity":"error"' in _tail(path) for path in paths):
             log.info(f"for the memory timeline: paddle-memsafe report {shlex.quote(str(paths[0].parent))}")
 
     def _close_for(self, path: Path, killed_by: int, stopped: bool, oom_kills: int | None) -> None:
@@ -183,10 +183,14 @@ class OutsideView:
         return self._writer
 
 
+def _tail(path: Path) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 16384))
+        return file.read()
+    return b""
+
+
 def _end_line(path: Path) -> bytes:
     """The record's last line, if that is an `end`."""
-    with suppress(OSError), path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 8192))
-        line = file.read().rstrip().rpartition(b"\n")[2]
-        return line if line.startswith(b'{"type":"end"') else b""
-    return b""
+    line = _tail(path).rstrip().rpartition(b"\n")[2]
+    return line if line.startswith(b'{"type":"end"') else b""

@@ -35,16 +35,20 @@ class HostProbe:
         if container:
             free = container.limit - container.used + container.active_cache
             rooms.append(Room(container.limit, max(0, min(free, container.limit)), "the container's limit"))
+        return min(rooms + self._rlimits(), key=lambda room: room.free)
+
+    def _rlimits(self) -> list[Room]:
+        rooms = []
         if hasattr(psutil, "RLIMIT_DATA"):
             usage = self.process.memory_info()
             for name, used in (("RLIMIT_DATA", getattr(usage, "data", 0)), ("RLIMIT_AS", usage.vms)):
                 limit = self.process.rlimit(getattr(psutil, name))[0]
                 if limit != psutil.RLIM_INFINITY:
                     rooms.append(Room(limit, max(0, limit - used), name))
-        return min(rooms, key=lambda room: room.free)
+        return rooms
 
     def read(self) -> dict[str, int]:
-        """Use and limit of the container, else of the machine, with page cache apart; and `/dev/shm`."""
+        """Use and limit of the container, else of the machine, with page cache apart; any rlimit; and `/dev/shm`."""
         ram = psutil.virtual_memory()
         container = self.cgroup.memory(ram.total)
         if container:
@@ -53,6 +57,8 @@ class HostProbe:
         else:
             cache = max(0, getattr(ram, "cached", 0) - getattr(ram, "shared", 0))
             values = {"host_used": ram.total - ram.available, "host_cache": cache, "host_limit": ram.total}
+        if rlimits := self._rlimits():
+            values["rlimit"] = min(room.total for room in rlimits)
         if shm := self.shared_memory():
             values.update(shm_used=shm.total - shm.free, shm_limit=shm.total)
         return values

@@ -62,7 +62,7 @@ def _peaks(rank: Rank) -> str:
     for label, key, limit in (
         ("GPU", "gpu", "card_limit"),
         ("card", "card_used", "card_limit"),
-        ("process", "rss", ""),
+        ("process", "rss", "rlimit"),
         ("workers", "workers", ""),
         ("host", "host_used", "host_limit"),
         ("page cache", "host_cache", ""),
@@ -81,6 +81,8 @@ def _charts(rank: Rank, several: bool) -> list[Chart]:
     marks = [(finding.details["t"] / seconds, finding) for finding in rank.findings if "t" in finding.details]
     charts = []
     for title, (limit_key, labels) in _CHARTS.items():
+        if limit_key == "host_limit" and rank.peak("rlimit"):  # then the process's own size is what counts
+            limit_key, labels = "rlimit", {key: label for key, label in labels.items() if key != "host_used"}
         lines = {label: rank.series[key] / (seconds, 1) for key, label in labels.items() if rank.peak(key)}
         limit = rank.peak(limit_key)
         title += f", rank {rank.header['rank']}" if several else ""

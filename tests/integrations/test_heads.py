@@ -126,8 +126,9 @@ def exported(folder):
     """Paddle 2's program file holds temporary paths, so it is compared by its operators."""
     files = {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".info"}
     if "model.pdmodel" in files:
-        program = paddle.static.Program.parse_from_string(files["model.pdmodel"])
-        files["model.pdmodel"] = [[op.type for op in block.ops] for block in program.blocks]
+        program = paddle.base.core.ProgramDesc(files["model.pdmodel"])
+        blocks = map(program.block, range(program.num_blocks()))
+        files["model.pdmodel"] = [[block.op(index).type() for index in range(block.op_size())] for block in blocks]
     assert len(files) == 3
     return files
 

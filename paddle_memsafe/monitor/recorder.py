@@ -241,7 +241,7 @@ class Recorder:
     def _read_notes(self) -> None:
         with self._lock:
             for note in self._board.news():
-                if note.get("trainer") == self._pid and note["time"] >= self._notes_from - 60:
+                if note.get("trainer") == self._pid and note["time"] >= self._notes_from:
                     if note["type"] == "finding":  # the loader has logged it
                         self.report(Finding.from_json(note["finding"]), quietly=True)
                     elif finding := finding_for_note(note, self.gauges, self._board):

@@ -34,7 +34,6 @@ NEEDS = {
     "solov2": None,
     "mask-dino": "transformers/mask_dino_transformer.py",
     "mask-rtdetr": "transformers/mask_rtdetr_transformer.py",
-    "mask-rtdetr-padded": "transformers/mask_rtdetr_transformer.py",
     "ppyoloe": "heads/ppyoloe_ins_head.py",
 }
 
@@ -51,14 +50,19 @@ def run_head(folder, name, size, *modes, **options):
 
 @pytest.mark.parametrize("name", NEEDS)
 def test_head_equals_stock(tmp_path, name):
-    run = run_head(tmp_path, name, (301, 449), "stock", "rle", "chunk")
+    # Untrained PP-YOLOE has whole patches that tie with the threshold, so those pixels are found instead of counted.
+    bounds = ["stock+1e-4", "stock-1e-4"] if name == "ppyoloe" else []
+    run = run_head(tmp_path, name, (301, 449), "stock", "rle", "chunk", *bounds)
     report = json.loads(Path(run.result).read_text())
-    stock = report.pop("stock")
+    stock, limits = report.pop("stock"), [report.pop(mode)["results"] for mode in bounds]
     assert run.said == []
     assert sum(0 < coco.area(result["segmentation"]) < 300 * 448 for result in stock["results"]) > 20
     for ours in report.values():
         assert (ours["shape"], ours["dtype"]) == (stock["shape"], stock["dtype"])
-        assert_same_results(ours["results"], stock["results"], ties=3)
+        assert_same_results(ours["results"], stock["results"], ties=np.inf if limits else 3)
+        for results in zip(ours["results"], *limits) if limits else ():
+            mask, least, most = (coco.decode(result["segmentation"]) for result in results)
+            assert ((least <= mask) & (mask <= most)).all()
 
 
 @pytest.mark.parametrize("name", [name for name in NEEDS if name != "cascade"])

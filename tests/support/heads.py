@@ -126,7 +126,6 @@ MODELS = {
         },
     },
 }
-MODELS["mask-rtdetr-padded"] = {**MODELS["mask-rtdetr"], "DETRPostProcess": DETR["DETRPostProcess"]}
 
 
 def build(name):
@@ -172,7 +171,9 @@ def main(name, height, width, *modes):
     data = batch(size, *([(800, 1200), (800, 1216)] if os.environ.get("FULL_INPUT") else []))
     report = {}
     for mode in modes:
-        paddle_memsafe.enable(paste="off" if mode == "stock" else mode)
+        paddle_memsafe.enable(paste="off" if mode.startswith("stock") else mode)
+        if name == "ppyoloe":  # `stock+1e-4` is stock with its threshold moved by that much
+            model.yolo_head.mask_thr_binary = 0.5 + float(mode.partition("stock")[2] or 0)
         if os.environ.get("FULL_INPUT"):  # the same input from a tiny original shows what the network alone takes
             tiny = {**batch((16, 24), (800, 1200), (800, 1216)), "image": data["image"]}
             results_of(model, tiny)

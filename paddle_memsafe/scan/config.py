@@ -48,8 +48,8 @@ class Config:
         if value is None:
             return default
         if kind is int and isinstance(value, str) and value.strip().isdecimal():
-            return int(value)
-        if not isinstance(value, kind):
+            value = int(value[:20])
+        if not isinstance(value, kind) or (kind is int and abs(value) > 1 << 31):
             raise MemSafeError(f"{self.path}: {dotted} has the unexpected value {value!r:.80}")
         return value
 

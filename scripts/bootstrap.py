@@ -43,7 +43,7 @@ def main() -> int:
     if not (3, 9) <= sys.version_info[:2] <= ((3, 13) if args.paddle == "3.3" else (3, 12)):
         parser.error(f"Paddle {args.paddle} has no build for this Python; use 3.9 to 3.12")
     commands = {
-        "test": [["pytest", "-q", "-n", "2", *rest]],
+        "test": [["pytest", "-q", "-n", "2", "--dist", "worksteal", *rest]],
         "demo": [["scripts.demo", *rest]],
         "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]],
         "bench": [[f"benchmarks.{name}", *rest[1:]] for name in rest[:1]],

@@ -49,7 +49,6 @@ _PROGRESS = re.compile(
 
 @dataclass
 class LogDigest:
-    characters: int = 0
     passages: dict[str, str] = field(default_factory=dict)
     """The text around the last sign of each kind."""
     tail: str = ""
@@ -64,7 +63,6 @@ class LogDigest:
 def skim(stream: IO[bytes], name: str) -> LogDigest:
     digest, unread = LogDigest(), ""
     for count, block in enumerate(_blocks(stream, name)):
-        digest.characters += len(block)
         text = digest.tail + block
         digest.tail = text[-(_BEFORE + _AFTER + 200) :]
         for kind, signs in _SIGNS.items():

@@ -33,7 +33,7 @@ def fixed(finding):
     return train[train.index("-o") :]
 
 
-def test_incident_a(coco):
+def test_mask_rcnn_on_12_megapixel_photos(coco):
     coco({"a.jpg": (2848, 4288), "b.jpg": (3000, 2000), "c.jpg": SMALL})
     output = scan("--device", "gpu", budget="12GiB")
     photo, smaller = output["findings"]
@@ -67,7 +67,7 @@ def test_each_head_has_its_cost(coco, extra, per_pixel):
     assert not per_pixel or ("cautious" in findings[0]["message"]) == ("MyMask" in extra or "DETR" in extra)
 
 
-def test_incident_b(ocr, tmp_path):
+def test_a_server_detector_on_a_phone_photo(ocr, tmp_path):
     ocr({"photo.jpg": claiming((4208, 3120), orientation=6), "small.jpg": (800, 800)})
     finding = only(scan("--device", "gpu"), "input-too-large")
     assert finding["input_shape"] == [3136, 4224]
@@ -91,7 +91,7 @@ def test_ppdet_with_no_resize(coco):
     assert codes(scan(*fixed(only(scan(), "input-too-large")))) == []
 
 
-def test_incident_c(ocr):
+def test_a_polygon_far_outside_its_image(ocr):
     ocr({"a.jpg": SMALL, "b.jpg": (600, 800)}, {"b.jpg": [[10, 10], [30000, 20], [30000, 30000], [10, 90]]})
     finding = only(scan("--split", "train"), "polygon-too-large")
     assert (finding["line"], finding["severity"]) == (2, "error")

@@ -18,6 +18,7 @@ _BLOCK = 1 << 20
 _BEFORE, _AFTER = 24_000, 6_000  # characters kept around a failure; Paddle puts a long C++ trace before its message
 _READ_IN_FULL = 8  # blocks; after those, one progress line a block is plenty for a trend
 _COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\ufffd)\[[0-9;?]{0,20}[A-Za-z]")
+_KILLED = "已杀死"  # what a shell says in a Chinese locale
 _SIGNS = {
     "shortage": (
         "llocate ",
@@ -83,11 +84,11 @@ def skim(stream: IO[bytes], name: str) -> LogDigest:
 
 
 def _blocks(stream: IO[bytes], name: str) -> Iterator[str]:
-    """Only ASCII is ever looked for, so GBK needs no decoder of its own: what is not UTF-8 becomes a placeholder."""
+    """All that is looked for is ASCII but one word, so GBK needs no decoder: what is not UTF-8 becomes a placeholder."""
     raw = stream.read(_BLOCK)
     decoder = codecs.getincrementaldecoder(sniff_encoding(raw[:4096], name))("replace")
     while raw:
-        text = decoder.decode(raw).replace("已杀死", "Killed")
+        text = decoder.decode(raw.replace(_KILLED.encode("gbk"), b"Killed")).replace(_KILLED, "Killed")
         # NULs are what is left of UTF-16 that PowerShell appended to a file in another encoding.
         text = text.replace("\0", "")
         yield _COLOUR.sub("", text) if "\x1b" in text or "^[" in text or "[0m" in text else text

@@ -45,6 +45,11 @@ def test_no_memory_diagnosis(explain, log, saved):
     assert (output["findings"], output["status"]) == ([], 0)
 
 
+@pytest.mark.parametrize("saved", ["plain", "UTF-16", "GBK"])
+def test_a_kill_as_a_chinese_shell_reports_it(explain, saved):
+    assert explain(SAVED[saved](ppdet_steps(500) + "已杀死\n"))["cause"] == "process-killed"
+
+
 def test_the_evidence(explain):
     assert "13.2 megapixels" in only(explain(BY_CAUSE["input-too-large"]), "oom")["message"]
     assert only(explain(BY_CAUSE["leak"]), "leak")["bytes_per_step"] == pytest.approx(3.6 * MIB, rel=0.05)

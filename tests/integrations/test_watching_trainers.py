@@ -58,12 +58,14 @@ def test_a_stock_paste_that_fails_is_explained(project, tmp_path):
     assert "paste=rle" in finding["fix"]
 
 
-def test_two_ranks(project, tmp_path):
+@pytest.mark.parametrize("outermost", ["launch", "run"])
+def test_two_ranks(project, tmp_path, outermost):
     det_project.write_config(project, tmp_path, TrainDataset={"sample_num": 16}, epoch=1)
     launch = ["-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--nproc_per_node", "2"]
-    command = [Path(sys.executable).with_name("paddle-memsafe"), "run", det_project.TOOL, "train", "--eval"]
+    ours = [Path(sys.executable).with_name("paddle-memsafe"), "run"]
+    launchers = [*launch, *ours] if outermost == "launch" else [*ours, *launch]
     env = {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
-    run = python(*launch, *command, "-c", "job.yml", cwd=tmp_path, env=env, timeout=180)
+    run = python(*launchers, det_project.TOOL, "train", "--eval", "-c", "job.yml", cwd=tmp_path, env=env, timeout=180)
     assert run.status == 0, run.out + run.err
     output = as_json("report", tmp_path / "out/memsafe")
     assert [rank["steps"] for rank in output["ranks"]] == [{"train": 4, "eval": 10}, {"train": 4}]

@@ -34,6 +34,8 @@ class RecordWriter:
         self.started = started
         self._file: Any = None
         self._failed = False
+        self._step_kind: tuple[Any, ...] = ()
+        self._step_format = b""
 
     @classmethod
     def create(cls, log_dir: str, source: str, process: psutil.Process, started: float, **header: Any) -> RecordWriter:
@@ -66,16 +68,17 @@ class RecordWriter:
         self.write({"type": kind, "t": round(time.time() - self.started, 3), **values})
 
     def add_step(self, step: Line, sizes: dict[str, int]) -> None:
-        """`add`, for the one line that is written at every step, in a third of the time."""
-        samples = ",".join([_quote(name) if isinstance(name, str) else str(int(name)) for name in step["samples"]])
-        epoch, shape = step["epoch"], step["shape"]
-        self._append(
-            f'{{"type":"step","t":{time.time() - self.started:.3f},"phase":{_quote(step["phase"])},"step":{step["step"]},'
-            f'"epoch":{"null" if epoch is None else int(epoch)},"shape":{list(shape) if shape else "null"},'
-            f'"samples":[{samples}]'.encode()
-            + b"".join([b',"%s":%d' % (key.encode(), size) for key, size in sizes.items()])
-            + b"}\n"
-        )
+        """`add`, for the one line that is written at every step. What seldom changes is formatted only when it does."""
+        shape = step["shape"] or ()
+        kind: tuple[Any, ...] = step["phase"], step["epoch"], len(shape), *sizes
+        if kind != self._step_kind:
+            self._step_kind, self._step_format = kind, _step_format(*kind)
+        samples = []
+        for name in step["samples"]:
+            samples.append(_quote(name) if isinstance(name, str) else str(int(name)))
+        ms = int(1000 * (time.time() - self.started))
+        values = ms // 1000, ms % 1000, step["step"], *shape, ",".join(samples).encode(), *sizes.values()
+        self._append(self._step_format % values)
 
     def write(self, line: Line) -> None:
         self._append(_encode(line).encode() + b"\n")
@@ -98,6 +101,13 @@ class RecordWriter:
             self._failed = True
             reason = getattr(error, "strerror", error)
             warn_once(f"cannot write records in {self.path.parent} ({reason}); the run goes on without them")
+
+
+def _step_format(phase: str, epoch: int | None, dimensions: int, *keys: str) -> bytes:
+    fixed = f'"phase":{_quote(phase)},"epoch":{"null" if epoch is None else int(epoch)}'.replace("%", "%%")
+    shape = f"[{','.join(['%d'] * dimensions)}]" if dimensions else "null"
+    sizes = "".join(f',"{key}":%d' for key in keys)
+    return f'{{"type":"step","t":%d.%03d,{fixed},"step":%d,"shape":{shape},"samples":[%s]{sizes}}}\n'.encode()
 
 
 def read_header(path: Path) -> Line:

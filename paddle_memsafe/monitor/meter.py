@@ -24,20 +24,20 @@ class StepMeter:
         self._highest: dict[str, int] = {}
         self.lap()
 
-    def read(self) -> tuple[dict[str, int], dict[str, int]]:
-        """Sizes now, and the highest that they have been since the process started."""
-        now, highest = {"rss": self._own.rss()}, {"rss": peak_rss()}
+    def read(self, highest: dict[str, int] | None = None) -> dict[str, int]:
+        """The sizes now. The allocator's peaks since the process started are added to `highest`, if it is given."""
+        now = {"rss": self._own.rss()}
         if self.allocator:
             try:
                 self.allocator.read_into(now, highest)
             except Exception as error:
                 self.allocator = None
                 self._gauges.drop("Paddle allocator", error)
-        return now, highest
+        return now
 
     def poll(self) -> dict[str, int]:
         """Called from the sampling thread."""
-        now, polled = self.read()[0], self._polled
+        now, polled = self.read(), self._polled
         for key, size in now.items():
             if size > polled.get(key, 0):
                 polled[key] = size
@@ -50,7 +50,8 @@ class StepMeter:
         """
         polled, self._polled = self._polled, {}
         before, previous = self.floor, self._highest
-        now, highest = self.floor, self._highest = self.read()
+        highest = self._highest = {"rss": peak_rss()}
+        now = self.floor = self.read(highest)
         sizes, excess = now.copy(), {}
         for key, top in highest.items():
             floor = max(before.get(key, 0), now[key])

@@ -32,8 +32,8 @@ from .meter import StepMeter
 
 __all__ = ["Recorder", "announce", "finding_for_note"]
 
-_POLL_SECONDS = 0.1
-_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 3, 20
+_POLL_SECONDS, _QUICK_SECONDS = 0.1, 0.06
+_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 3, 21  # the second is a multiple of the first
 _LAPS_AT_ONCE = 10
 _CENSUS_GAP = 5  # steps between the two counts that show which holder grows
 _MOST_SAMPLES, _MOST_SPIKES = 16, 20
@@ -93,7 +93,7 @@ class Recorder:
         self._leaks: dict[str, LeakDetector] = defaultdict(LeakDetector)
         self._spikes: dict[str, SpikeDetector] = defaultdict(SpikeDetector)
         self._suspects: list[tuple[Growth, int, Census]] = []
-        self._step_seconds = self._judged_at = self._scalars_sent = 0.0
+        self._step_seconds = self._stepped_at = self._judged_at = self._scalars_sent = 0.0
 
     @_harmless
     def start(self) -> None:
@@ -117,7 +117,8 @@ class Recorder:
         if not self.writer:
             return
         sizes, excess = self._meter.lap()
-        now, ended, number = time.monotonic(), self._step, self._counts.get(phase, 0)
+        now = self._stepped_at = time.monotonic()
+        ended, number = self._step, self._counts.get(phase, 0)
         self._step = {
             "phase": phase,
             "step": number,
@@ -176,7 +177,7 @@ class Recorder:
             sample=next(iter(step.get("samples", ())), None),
             shape=step.get("shape"),
             leak=next(leaks, None),
-            own=self._meter.read()[0].get("gpu_reserved"),
+            own=self._meter.read().get("gpu_reserved"),
             others=self.gauges.latest.get("card_others"),
             protected=True,
         )
@@ -226,7 +227,9 @@ class Recorder:
         assert self.writer
         polls = 0
         while True:
-            values = self._meter.poll()
+            # Among quick steps their edges are readings enough, so this thread wakes only for the other probes.
+            quick = 0 < self._step_seconds < _QUICK_SECONDS and time.monotonic() - self._stepped_at < _QUICK_SECONDS
+            values = self._meter.floor if quick else self._meter.poll()
             if polls % _POLLS_PER_HOST_READ == 0:
                 self.gauges.read_surroundings()
                 self._read_notes()
@@ -234,8 +237,9 @@ class Recorder:
                 self.gauges.read_workers(self._worker_pids())
                 if line := self.gauges.tick(values):
                     self.writer.add("tick", **line)
-            polls += 1
-            if self._running.acquire(timeout=_POLL_SECONDS):
+            rest = _POLLS_PER_WORKER_READ - polls % _POLLS_PER_WORKER_READ if quick else 1
+            polls += rest
+            if self._running.acquire(timeout=rest * _POLL_SECONDS):
                 return
 
     def _read_notes(self) -> None:

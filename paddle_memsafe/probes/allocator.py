@@ -13,37 +13,39 @@ class Allocator:
 
     def __init__(self, paddle: Any) -> None:
         self._cuda = paddle.device.cuda
-        self._core = paddle.base.core
+        self._host_now = paddle.base.core.host_memory_stat_current_value
+        self._host_highest = paddle.base.core.host_memory_stat_peak_value
         kind, _, index = paddle.get_device().partition(":")
         self.gpu = int(index) if kind == "gpu" else None
         """The CUDA ordinal in use. It is passed to every call, since a new thread's current device is always 0."""
-        self._forgotten = dict.fromkeys(["cpu"] if self.gpu is None else ["cpu", "gpu", "gpu_reserved"], 0)
+        self._forgotten: dict[str, int] = {}
 
     @classmethod
     def find(cls) -> Allocator | None:
         paddle = sys.modules.get("paddle")
         return cls(paddle) if hasattr(paddle, "base") else None
 
-    def read_into(self, now: dict[str, int], highest: dict[str, int]) -> None:
+    def read_into(self, now: dict[str, int], highest: dict[str, int] | None) -> None:
         """Add the sizes now, and the highest that they have been since the process started.
 
         Paddle 2.6 forgets what a thread allocated when that thread ends, so a loader takes its count far below zero.
         The least that must have been forgotten is added back: sizes are then too low, but their changes are right.
         """
         forgotten = self._forgotten  # taken first, and replaced whole, because two threads read
-        now["cpu"] = self._core.host_memory_stat_current_value("Allocated", 0)
-        highest["cpu"] = self._core.host_memory_stat_peak_value("Allocated", 0)
+        now["cpu"] = self._host_now("Allocated", 0)
         if self.gpu is not None:
-            now["gpu"], now["gpu_reserved"] = (
-                self._cuda.memory_allocated(self.gpu),
-                self._cuda.memory_reserved(self.gpu),
-            )
-            highest["gpu"] = self._cuda.max_memory_allocated(self.gpu)
-        for key, least in forgotten.items():
-            if now[key] < -least:
-                least = -now[key]
-                self._forgotten = {**self._forgotten, key: least}
-            now[key] += least
+            now["gpu"] = self._cuda.memory_allocated(self.gpu)
+            now["gpu_reserved"] = self._cuda.memory_reserved(self.gpu)
+        if highest is not None:
+            highest["cpu"] = self._host_highest("Allocated", 0)
+            if self.gpu is not None:
+                highest["gpu"] = self._cuda.max_memory_allocated(self.gpu)
+        for key in now:
+            if key in forgotten or now[key] < 0:
+                least = max(forgotten.get(key, 0), -now[key])
+                if least != forgotten.get(key):
+                    self._forgotten = {**self._forgotten, key: least}
+                now[key] += least
 
     def read(self) -> tuple[dict[str, int], dict[str, int]]:
         now: dict[str, int] = {}

@@ -152,3 +152,18 @@ def test_no_grad_ends_with_its_block_and_follows_a_new_model(tmp_path):
         model(paddle.ones([1, 64]))
         assert [tensor.is_leaf for tensor in model.roi_head.cache] == [True, False]
     assert "tmp_path" in kept
+
+
+def test_a_long_spike_among_quick_steps_is_seen_below_an_earlier_peak(tmp_path):
+    code = """
+import time, numpy as np, paddle_memsafe
+np.ones(60_000_000)
+with paddle_memsafe.watch(log_dir=".") as run:
+    for step in range(120):
+        run.step("train", sample=step)
+        held = np.ones(30_000_000 if step == 100 else 1)
+        time.sleep(1 if step == 100 else 0.01)
+        del held
+"""
+    python("-c", code, cwd=tmp_path)
+    assert only(as_json("report", tmp_path), "spike")["sample"] == 100

@@ -147,3 +147,16 @@ def test_each_failure_gets_its_post_mortem(tmp_path):
         with pytest.raises(MemoryError):
             model.predict(Points(), verbose=0, callbacks=[callback])
     assert [finding.code for finding in callback.findings] == ["oom"] * 3
+
+
+def test_step_lines_hold_any_text_and_any_shape(tmp_path):
+    steps = [
+        {"phase": '5%d "warm"', "epoch": None, "shape": None, "samples": ["图 100%s.jpg", 7]},
+        {"phase": "train", "epoch": 0, "shape": [3], "samples": []},
+        {"phase": "train", "epoch": 0, "shape": [3, 4], "samples": ["a\\b\n"]},
+        {"phase": "train", "epoch": 1, "shape": [5, 6], "samples": [0]},
+    ]
+    with watch(log_dir=tmp_path) as run:
+        for step in steps:
+            run.step(step["phase"], step["samples"], shape=step["shape"], epoch=step["epoch"])
+    assert [{key: line[key] for key in steps[0]} for line in lines(tmp_path, "step")] == steps

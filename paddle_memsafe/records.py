@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import socket
@@ -34,8 +35,6 @@ class RecordWriter:
         self.started = started
         self._file: Any = None
         self._failed = False
-        self._step_kind: tuple[Any, ...] = ()
-        self._step_format = b""
 
     @classmethod
     def create(cls, log_dir: str, source: str, process: psutil.Process, started: float, **header: Any) -> RecordWriter:
@@ -69,16 +68,14 @@ class RecordWriter:
 
     def add_step(self, step: Line, sizes: dict[str, int]) -> None:
         """`add`, for the one line that is written at every step. What seldom changes is formatted only when it does."""
-        shape = step["shape"] or ()
-        kind: tuple[Any, ...] = step["phase"], step["epoch"], len(shape), *sizes
-        if kind != self._step_kind:
-            self._step_kind, self._step_format = kind, _step_format(*kind)
+        shape, epoch = step["shape"] or (), step["epoch"]
+        line = _step_format(step["phase"], None if epoch is None else int(epoch), len(shape), *sizes)
         samples = []
         for name in step["samples"]:
             samples.append(_quote(name) if isinstance(name, str) else str(int(name)))
         ms = int(1000 * (time.time() - self.started))
         values = ms // 1000, ms % 1000, step["step"], *shape, ",".join(samples).encode(), *sizes.values()
-        self._append(self._step_format % values)
+        self._append(line % values)
 
     def write(self, line: Line) -> None:
         self._append(_encode(line).encode() + b"\n")
@@ -103,8 +100,9 @@ class RecordWriter:
             warn_once(f"cannot write records in {self.path.parent} ({reason}); the run goes on without them")
 
 
+@functools.lru_cache(maxsize=8)
 def _step_format(phase: str, epoch: int | None, dimensions: int, *keys: str) -> bytes:
-    fixed = f'"phase":{_quote(phase)},"epoch":{"null" if epoch is None else int(epoch)}'.replace("%", "%%")
+    fixed = f'"phase":{_quote(phase)},"epoch":{_encode(epoch)}'.replace("%", "%%")
     shape = f"[{','.join(['%d'] * dimensions)}]" if dimensions else "null"
     sizes = "".join(f',"{key}":%d' for key in keys)
     return f'{{"type":"step","t":%d.%03d,{fixed},"step":%d,"shape":{shape},"samples":[%s]{sizes}}}\n'.encode()

@@ -41,12 +41,9 @@ class Gauges:
             except MemoryError:  # the probe is sound; there is just no room for its answer now
                 pass
             except Exception as error:
-                self.drop(name, error)
+                self._broken.add(name)
+                warn_once(f"the {name} probe failed ({type(error).__name__}: {error}); the run goes on without it")
         return otherwise
-
-    def drop(self, name: str, error: Exception) -> None:
-        self._broken.add(name)
-        warn_once(f"the {name} probe failed ({type(error).__name__}: {error}); the run goes on without it")
 
     def read_workers(self, pids: Collection[int]) -> None:
         workers = self.ask("worker", lambda: self._workers.read(pids), [])

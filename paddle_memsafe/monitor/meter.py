@@ -8,6 +8,7 @@ from .gauges import Gauges
 
 __all__ = ["StepMeter"]
 
+_ALLOCATOR = "Paddle allocator"
 _PEAK_KEYS = {key: f"{key}_peak" for key in ("rss", "cpu", "gpu")}
 
 
@@ -17,22 +18,18 @@ class StepMeter:
     def __init__(self, gauges: Gauges) -> None:
         self._gauges = gauges
         self._own = OwnMemory()
-        self.allocator: Allocator | None = gauges.ask("Paddle allocator", Allocator.find, None)
+        self.allocator: Allocator | None = gauges.ask(_ALLOCATOR, Allocator.find, None)
         self.floor: dict[str, int] = {}
         """The sizes at the last lap."""
         self._polled: dict[str, int] = {}
         self._highest: dict[str, int] = {}
         self.lap()
 
-    def read(self, highest: dict[str, int] | None = None) -> dict[str, int]:
-        """The sizes now. The allocator's peaks since the process started are added to `highest`, if it is given."""
+    def read(self) -> dict[str, int]:
+        """The sizes now."""
         now = {"rss": self._own.rss()}
         if self.allocator:
-            try:
-                self.allocator.read_into(now, highest)
-            except Exception as error:
-                self.allocator = None
-                self._gauges.drop("Paddle allocator", error)
+            now |= self._gauges.ask(_ALLOCATOR, self.allocator.sizes, {})
         return now
 
     def poll(self) -> dict[str, int]:
@@ -50,11 +47,13 @@ class StepMeter:
         """
         polled, self._polled = self._polled, {}
         before, previous = self.floor, self._highest
+        now = self.floor = self.read()
         highest = self._highest = {"rss": peak_rss()}
-        now = self.floor = self.read(highest)
+        if self.allocator:
+            highest |= self._gauges.ask(_ALLOCATOR, self.allocator.peaks, {})
         sizes, excess = now.copy(), {}
         for key, top in highest.items():
-            floor = max(before.get(key, 0), now[key])
+            floor = max(before.get(key, 0), now.get(key, 0))
             sizes[_PEAK_KEYS[key]] = peak = max(floor, top if top > previous.get(key, top) else polled.get(key, 0))
             excess[key] = peak - floor
         return sizes, excess

@@ -33,7 +33,8 @@ from .meter import StepMeter
 __all__ = ["Recorder", "announce", "finding_for_note"]
 
 _POLL_SECONDS, _QUICK_SECONDS = 0.1, 0.06
-_POLLS_PER_WORKER_READ, _POLLS_PER_HOST_READ = 3, 21  # the second is a multiple of the first
+_POLLS_PER_WORKER_READ = 3
+_POLLS_PER_HOST_READ = 7 * _POLLS_PER_WORKER_READ  # a multiple, since quick steps skip the polls in between
 _LAPS_AT_ONCE = 10
 _CENSUS_GAP = 5  # steps between the two counts that show which holder grows
 _MOST_SAMPLES, _MOST_SPIKES = 16, 20

@@ -25,30 +25,27 @@ class Allocator:
         paddle = sys.modules.get("paddle")
         return cls(paddle) if hasattr(paddle, "base") else None
 
-    def read_into(self, now: dict[str, int], highest: dict[str, int] | None) -> None:
-        """Add the sizes now, and the highest that they have been since the process started.
+    def sizes(self) -> dict[str, int]:
+        """The sizes now.
 
         Paddle 2.6 forgets what a thread allocated when that thread ends, so a loader takes its count far below zero.
         The least that must have been forgotten is added back: sizes are then too low, but their changes are right.
         """
         forgotten = self._forgotten  # taken first, and replaced whole, because two threads read
-        now["cpu"] = self._host_now("Allocated", 0)
+        now = {"cpu": self._host_now("Allocated", 0)}
         if self.gpu is not None:
             now["gpu"] = self._cuda.memory_allocated(self.gpu)
             now["gpu_reserved"] = self._cuda.memory_reserved(self.gpu)
-        if highest is not None:
-            highest["cpu"] = self._host_highest("Allocated", 0)
-            if self.gpu is not None:
-                highest["gpu"] = self._cuda.max_memory_allocated(self.gpu)
-        for key in now:
-            if key in forgotten or now[key] < 0:
-                least = max(forgotten.get(key, 0), -now[key])
-                if least != forgotten.get(key):
-                    self._forgotten = {**self._forgotten, key: least}
-                now[key] += least
+        for key, count in now.items():
+            size = count + forgotten.get(key, 0)
+            if size < 0:
+                self._forgotten, size = {**self._forgotten, key: -count}, 0
+            now[key] = size
+        return now
 
-    def read(self) -> tuple[dict[str, int], dict[str, int]]:
-        now: dict[str, int] = {}
-        highest: dict[str, int] = {}
-        self.read_into(now, highest)
-        return now, highest
+    def peaks(self) -> dict[str, int]:
+        """The highest that the allocated sizes have been since the process started."""
+        highest = {"cpu": self._host_highest("Allocated", 0)}
+        if self.gpu is not None:
+            highest["gpu"] = self._cuda.max_memory_allocated(self.gpu)
+        return highest

@@ -28,7 +28,7 @@ class Device:
         """On a GPU, what Paddle has cached counts as free."""
         if self._allocator.gpu is None:
             return self.host.room()
-        own, card = self._allocator.read()[0], self._card.read_or_nothing() if self._card else {}
+        own, card = self._allocator.sizes(), self._card.read_or_nothing() if self._card else {}
         total = (
             card.get("card_limit") or self._paddle.device.cuda.get_device_properties(self._allocator.gpu).total_memory
         )
@@ -49,11 +49,11 @@ class Device:
         after each of `layers`, and from a thread, which sees the buffers that live only inside an operator.
         """
         kind, allocator = self.kind, self._allocator
-        start, old_peak = (sizes[kind] for sizes in allocator.read())
+        start, old_peak = allocator.sizes()[kind], allocator.peaks()[kind]
         seen, done = {start}, threading.Event()
 
         def look(*_: Any) -> None:
-            seen.add(allocator.read()[0][kind])
+            seen.add(allocator.sizes()[kind])
 
         def keep_looking() -> None:
             while not done.is_set():
@@ -70,5 +70,5 @@ class Device:
             for hook in hooks:
                 hook.remove()
         thread.join()
-        new_peak = allocator.read()[1][kind]
+        new_peak = allocator.peaks()[kind]
         return max(*seen, new_peak if new_peak > old_peak else 0) - start

@@ -32,11 +32,11 @@ def test_retained_graphs_are_flagged_within_200_steps_with_their_holder(tmp_path
 )
 def test_no_grad_cures_it(tmp_path, name):
     model, allocator = leaky.Detector(), Allocator.find()
-    before = allocator.read()[0]["cpu"]
+    before = allocator.sizes()["cpu"]
     with watch(log_dir=tmp_path, no_grad=[name]) as run:
         leaky.train(model, run, 200)
     assert run.findings == []
-    assert allocator.read()[0]["cpu"] - before < 2 * MIB
+    assert allocator.sizes()["cpu"] - before < 2 * MIB
 
 
 def test_no_grad_under_run_needs_no_watch(tmp_path):

@@ -28,10 +28,10 @@ def free_what_another_thread_allocated():
 def test_the_count_stays_positive_and_shows_growth():
     allocator = Allocator.find()
     free_what_another_thread_allocated()
-    before = allocator.read()[0]["cpu"]
+    before = allocator.sizes()["cpu"]
     kept = floats(8 * MIB)
     assert before >= 0
-    assert allocator.read()[0]["cpu"] - before == pytest.approx(4 * int(kept.size), rel=0.01)
+    assert allocator.sizes()["cpu"] - before == pytest.approx(4 * int(kept.size), rel=0.01)
 
 
 def test_a_call_is_measured_after_a_thread_ended():

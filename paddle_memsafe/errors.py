@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable
 from types import ModuleType
 
-__all__ = ["BudgetError", "MemSafeError", "did_you_mean", "log", "printable", "require", "warn_once"]
+__all__ = ["BudgetError", "MemSafeError", "did_you_mean", "first_mention", "log", "printable", "require", "warn_once"]
 
 
 class MemSafeError(ValueError):
@@ -45,10 +45,16 @@ log.propagate = False
 _warned: set[str] = set()
 
 
+def first_mention(key: str) -> bool:
+    """Whether this is the first time that `key` comes up in this process."""
+    first = key not in _warned
+    _warned.add(key)
+    return first
+
+
 def warn_once(message: str, key: str | None = None) -> None:
     """Log a warning the first time that `key` (by default the message) is seen in this process."""
-    if (key or message) not in _warned:
-        _warned.add(key or message)
+    if first_mention(key or message):
         log.warning(message)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,9 +48,12 @@ class Cgroup:
         self._folders = [folder for folder in folders if _read(folder / self._names.usage)]
 
     def memory(self, ram: int) -> ContainerMemory | None:
-        """Figures for the group, this one or an ancestor, with the smallest limit; None if no limit is below `ram`."""
-        limits = [(_read(folder / self._names.limit).strip(), folder) for folder in self._folders]
-        limit, folder = min(((int(text), folder) for text, folder in limits if text.isdigit()), default=(ram, None))
+        """Figures for the group, this one or an ancestor, with the smallest limit; None if no limit is below `ram`.
+
+        If that ancestor is not mounted, usage is that of the highest group that is. Other containers under the same
+        ancestor are then not counted.
+        """
+        limit, folder = min(self._limits(), default=(ram, None))
         if folder is None or limit >= ram:
             return None
         stat = _counters(folder / "memory.stat")
@@ -64,6 +68,19 @@ class Cgroup:
             if count is not None:
                 return count
         return None
+
+    def _limits(self) -> Iterator[tuple[int, Path]]:
+        """Each limit that applies, with the folder whose usage counts against it."""
+        for folder in self._folders:
+            text = _read(folder / self._names.limit).strip()
+            if text.isdigit():
+                yield int(text), folder
+        if self._names is _V1 and self._folders:
+            # Only v1 tells of the limits of ancestors that are not mounted, such as a Kubernetes pod's.
+            highest = self._folders[-1]
+            inherited = _counters(highest / "memory.stat").get("hierarchical_memory_limit")
+            if inherited is not None:
+                yield inherited, highest
 
 
 def _read(path: Path) -> str:

@@ -29,11 +29,14 @@ class Device:
         if self._allocator.gpu is None:
             return self.host.room()
         own, card = self._allocator.sizes(), self._card.read_or_nothing() if self._card else {}
-        total = (
-            card.get("card_limit") or self._paddle.device.cuda.get_device_properties(self._allocator.gpu).total_memory
-        )
+        total = self._paddle.device.cuda.get_device_properties(self._allocator.gpu).total_memory
+        # NVML's total is a little above CUDA's. Far above, it is that of another device, such as a MIG slice's parent.
+        if card.get("card_limit", 0) > 1.25 * total:
+            card = {}
+        total = min(total, card.get("card_limit", total))
         # Without NVML, other processes are unseen, and CUDA's context is put at 1 GiB.
         free = card.get("card_free", total - own["gpu_reserved"] - GIB) + own["gpu_reserved"] - own["gpu"]
+        free = min(free, total - own["gpu"])
         if limit := self._paddle.get_flags("FLAGS_gpu_memory_limit_mb")["FLAGS_gpu_memory_limit_mb"] * MIB:
             total, free = min(total, limit), min(free, limit - own["gpu"])
         return Room(total, max(0, free), "the card")

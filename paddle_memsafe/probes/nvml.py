@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
@@ -21,7 +21,7 @@ def selected_ordinal() -> int:
 
 
 class Card:
-    """The card behind a CUDA ordinal. NVML numbers cards its own way and ignores `CUDA_VISIBLE_DEVICES`."""
+    """The card or MIG slice behind a CUDA ordinal. NVML numbers cards its own way and ignores `CUDA_VISIBLE_DEVICES`."""
 
     def __init__(self, ordinal: int) -> None:
         self._ordinal = ordinal
@@ -81,27 +81,78 @@ def _handle(ordinal: int) -> Any:
         return pynvml.nvmlDeviceGetHandleByUUID(entry.encode())
     if not entry.startswith("GPU-") and not entry.isdigit():
         raise LookupError(entry)
-    cards = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    if entry.isdigit():
-        # NVML goes by PCI bus. CUDA puts the fastest first, which is the same order only among equal cards.
-        alike = len({pynvml.nvmlDeviceGetName(card) for card in cards}) <= 1
-        if alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
-            return cards[int(entry)]
-        entry = _uuid_from_cuda(ordinal)
-    for card in cards:
-        name = pynvml.nvmlDeviceGetUUID(card)
-        if (name.decode() if isinstance(name, bytes) else name).startswith(entry):  # CUDA accepts a prefix
-            return card
-    raise LookupError(entry)
+    cards = _list_cards()
+    if any(card.slices is not None for card in cards):
+        # CUDA computes on a MIG slice. A container is given one without `CUDA_VISIBLE_DEVICES` naming it.
+        devices = [device for card in cards for device in ([card.handle] if card.slices is None else card.slices)]
+        if len(devices) == 1 and entry == "0":
+            return devices[0]
+        return _with_uuid(devices, _uuid_from_cuda(ordinal, "cuDeviceGetUuid_v2"))
+    handles = [card.handle for card in cards]
+    if entry.startswith("GPU-"):
+        return _with_uuid(handles, entry[len("GPU-") :])
+    # NVML goes by PCI bus. CUDA puts the fastest first, which is the same order only among equal cards.
+    same_order = len({card.name for card in cards}) <= 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    # CUDA may or may not count a card that NVML refuses, so the numbers after such a card prove nothing.
+    number = int(entry)
+    if same_order and number < len(cards) and cards[number].index_in_nvml == number:
+        return handles[number]
+    return _with_uuid(handles, _uuid_from_cuda(ordinal, "cuDeviceGetUuid"))
 
 
-def _uuid_from_cuda(ordinal: int) -> str:
-    """Ask the CUDA driver. This makes no context, so it takes no memory on the card."""
+class _ListedCard(NamedTuple):
+    index_in_nvml: int
+    handle: Any
+    name: str
+    slices: list[Any] | None
+    """Handles of the MIG slices that this process may see; None if the card is not in MIG mode."""
+
+
+def _list_cards() -> list[_ListedCard]:
+    """The cards that answer. One that has fallen off the bus, or that a scheduler gave to another job, is left out."""
+    cards = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        with suppress(pynvml.NVMLError):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            cards.append(_ListedCard(index, handle, pynvml.nvmlDeviceGetName(handle), _mig_slices(handle)))
+    return cards
+
+
+def _mig_slices(card: Any) -> list[Any] | None:
+    try:
+        current_mode, _ = pynvml.nvmlDeviceGetMigMode(card)
+    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+        return None
+    if current_mode != pynvml.NVML_DEVICE_MIG_ENABLE:
+        return None
+    slices = []
+    for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card)):
+        with suppress(pynvml.NVMLError):  # an empty place, or another container's slice
+            slices.append(pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card, index))
+    return slices
+
+
+def _with_uuid(handles: list[Any], prefix: str) -> Any:
+    """The device whose UUID, after `GPU-` or `MIG-`, starts with `prefix`. CUDA accepts a prefix too."""
+    for handle in handles:
+        with suppress(pynvml.NVMLError):
+            name = pynvml.nvmlDeviceGetUUID(handle)
+            if (name.decode() if isinstance(name, bytes) else name).partition("-")[2].startswith(prefix):
+                return handle
+    raise LookupError(prefix)
+
+
+def _uuid_from_cuda(ordinal: int, function: str) -> str:
+    """Ask the CUDA driver. This makes no context, so it takes no memory on the card.
+
+    On a MIG slice, the `function` cuDeviceGetUuid names the parent card, and cuDeviceGetUuid_v2 names the slice.
+    """
     try:
         cuda = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
-    except OSError:
+        get_uuid = getattr(cuda, function)
+    except (OSError, AttributeError):
         raise LookupError(ordinal) from None
     device, raw = ctypes.c_int(), ctypes.create_string_buffer(16)
-    if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), ordinal) or cuda.cuDeviceGetUuid(raw, device):
+    if cuda.cuInit(0) or cuda.cuDeviceGet(ctypes.byref(device), ordinal) or get_uuid(raw, device):
         raise LookupError(ordinal)
-    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+    return str(uuid.UUID(bytes=raw.raw))

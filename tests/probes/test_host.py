@@ -53,6 +53,23 @@ def test_no_limit_means_the_machine(tmp_path, files):
     assert probe(tmp_path, files).room().source == "RAM"
 
 
+@pytest.mark.parametrize("own_limit", [2**63 - 4096, 2000 * MIB])
+def test_v1_limit_on_a_parent_that_is_not_mounted(tmp_path, own_limit):
+    stat = f"{V1_DOCKER['sys/memory/memory.stat']}\nhierarchical_memory_limit {1000 * MIB}"
+    host = probe(tmp_path, {**V1_DOCKER, "sys/memory/memory.limit_in_bytes": own_limit, "sys/memory/memory.stat": stat})
+    assert (host.room().total, host.room().free) == (1000 * MIB, 700 * MIB)
+
+
+def test_v1_limit_on_a_mounted_parent_counts_the_parents_usage(tmp_path):
+    files = {
+        **V1_DOCKER,
+        "sys/memory/docker/abc/memory.limit_in_bytes": 2**63 - 4096,
+        "sys/memory/docker/abc/memory.usage_in_bytes": MIB,
+        "sys/memory/docker/abc/memory.stat": f"hierarchical_memory_limit {1000 * MIB}",
+    }
+    assert probe(tmp_path, files).room().free == 700 * MIB
+
+
 def test_rlimit():
     code = "from paddle_memsafe.probes.host import HostProbe\nprint('RESULT', HostProbe().room().free)"
     assert 0.8 * GIB < python("-c", code, cap=GIB).result < GIB

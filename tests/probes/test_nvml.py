@@ -53,6 +53,18 @@ def test_figures_after_a_fork(drivers, age):
         ({"CUDA_VISIBLE_DEVICES": "-1"}, None),
         ({"CUDA_VISIBLE_DEVICES": "5"}, None),
         ({"STUB": "no-driver"}, None),
+        ({"STUB": "last-refused no-cuda"}, 1),
+        ({"STUB": "last-refused no-cuda", "CUDA_VISIBLE_DEVICES": "1"}, 2),
+        ({"STUB": "last-refused", "CUDA_VISIBLE_DEVICES": "2"}, None),
+        ({"STUB": "first-refused"}, 2),
+        ({"STUB": "first-refused", "CUDA_VISIBLE_DEVICES": "1"}, 3),
+        ({"STUB": "first-refused no-cuda", "CUDA_VISIBLE_DEVICES": "GPU-03"}, 3),
+        ({"STUB": "mig no-cuda"}, 4),
+        ({"STUB": "mig no-cuda", "CUDA_VISIBLE_DEVICES": "0"}, 4),
+        ({"STUB": "mig two-slices"}, 5),
+        ({"STUB": "mig two-slices", "CUDA_VISIBLE_DEVICES": "GPU-01"}, 5),
+        ({"STUB": "mig two-slices no-cuda"}, None),
+        ({"STUB": "mig hidden-slices"}, None),
     ],
 )
 def test_the_right_card(drivers, env, used):
@@ -75,6 +87,29 @@ def test_run_records_the_card_for_any_script(drivers, tmp_path, quirk, used, war
     assert as_json("report", tmp_path)["ranks"][0]["peaks"].get("card_used") == used
 
 
+ROOM = """
+import json, sys
+from unittest import mock
+from paddle_memsafe.probes import device
+from paddle_memsafe.sizes import GIB
+paddle = sys.modules["paddle"] = mock.Mock()
+paddle.get_flags.return_value = {"FLAGS_gpu_memory_limit_mb": 0}
+paddle.device.cuda.get_device_properties.return_value.total_memory = int(sys.argv[1]) * GIB
+device.Allocator = lambda paddle: mock.Mock(gpu=0, sizes=lambda: {"gpu": GIB, "gpu_reserved": 2 * GIB})
+room = device.Device().room()
+print("RESULT", json.dumps([room.total / GIB, room.free / GIB]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("quirk", "paddles_total", "expected"),
+    [("", 15, [15, 14]), ("", 6, [6, 4]), ("mig", 6, [6, 3]), ("mig hidden-slices", 6, [6, 4])],
+    ids=["a whole card", "NVML reads a larger card", "a slice", "a slice that NVML hides"],
+)
+def test_room_is_never_more_than_the_frameworks_total(drivers, quirk, paddles_total, expected):
+    assert python("-c", ROOM, paddles_total, env={**drivers["NEW"], "STUB": quirk}).result == expected
+
+
 GPU_LEAK = """
 import paddle, paddle_memsafe, time
 core, held = paddle.base.core, [0]
@@ -93,7 +128,7 @@ with paddle_memsafe.watch(log_dir=".") as run:
 @pytest.mark.trainer
 def test_paddles_own_gpu_functions_take_the_calls(drivers, tmp_path):
     """Only the C++ counters are stood in for: Paddle's Python layer checks the names and arguments."""
-    run = python("-c", GPU_LEAK, cwd=tmp_path, env=drivers["NEW"])
+    run = python("-c", GPU_LEAK, cwd=tmp_path, cap=2 * GIB, env=drivers["NEW"])
     output = as_json("report", tmp_path)
     assert [(f["place"], f["bytes_per_step"]) for f in output["findings"]] == [("GPU", 3_600_000)], run.err
     assert output["findings"][0]["steps_left"] == 14 * GIB // 3_600_000

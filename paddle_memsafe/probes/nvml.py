@@ -121,7 +121,7 @@ def _list_cards() -> list[_ListedCard]:
 def _mig_slices(card: Any) -> list[Any] | None:
     try:
         current_mode, _ = pynvml.nvmlDeviceGetMigMode(card)
-    except (pynvml.NVMLError_NotSupported, pynvml.NVMLError_FunctionNotFound):
+    except pynvml.NVMLError:  # a card or a driver without MIG
         return None
     if current_mode != pynvml.NVML_DEVICE_MIG_ENABLE:
         return None

@@ -1,4 +1,8 @@
-"""The memory arithmetic: what each known site allocates, and where each figure comes from."""
+"""The memory arithmetic: what each known site allocates, and where each figure comes from.
+
+CPU figures are peaks of Paddle's allocator. Paddle itself has not run on a GPU here: a GPU figure is either measured on
+a PyTorch port of the same operators, on an NVIDIA H200, or derived. docs/scan.md gives the methods.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from .sizes import MIB
+from .terms import DeviceKind
+
 __all__ = [
     "DENSE_TRUTH",
     "MASK_HEADS",
     "SERVER_DETECTOR",
     "UNKNOWN_DETECTION",
+    "UNKNOWN_HEAD",
     "MaskHead",
     "Network",
     "border_map_bytes",
@@ -31,21 +39,33 @@ class MaskHead:
     cpu: int
     """Peak bytes per instance and original pixel, measured."""
     gpu: int
-    """The same on a GPU, derived from the source."""
+    """The same on a GPU."""
     output: int
     """Bytes per instance and pixel of the dense result."""
+    gpu_measured: bool = False
+    """Whether `gpu` was measured on a PyTorch port, and not only derived from the source."""
+
+    def basis(self, device: str) -> str:
+        return f"{_origin(device, self.gpu_measured)} for {self.name}"
+
+
+def _origin(device: str, gpu_measured: bool) -> str:
+    if device != DeviceKind.GPU:
+        return "measured"
+    return "measured through a PyTorch port" if gpu_measured else "derived"
 
 
 MASK_HEADS = {
     head.name: head
     for head in (
         MaskHead("SparsePostProcess", ("queryinst.py",), 80, 20, 1),
-        MaskHead("MaskPostProcess", ("paste_mask", "mask_post_process"), 80, 24, 4),
+        MaskHead("MaskPostProcess", ("paste_mask", "mask_post_process"), 80, 24, 4, gpu_measured=True),
         MaskHead("DETRPostProcess", ("_mask_postprocess", "detr.py"), 16, 16, 4),
         MaskHead("SOLOv2Head", ("get_seg_single",), 9, 9, 1),
         MaskHead("PPYOLOEInsHead", ("ppyoloe_ins_head.py",), 9, 9, 4),
     )
 }
+UNKNOWN_HEAD = MaskHead("an unknown head, taken to be like MaskPostProcess", (), 80, 24, 4)
 
 
 def paste_bytes(head: MaskHead, device: str, instances: int, pixels: int, batch: int = 1) -> int:
@@ -59,52 +79,82 @@ def rle_bytes(instances: int, width: int) -> int:
     return (4 << 20) + 8 * instances * width
 
 
+_GPU_WORKSPACE = 150 * MIB
+"""What a step takes on a GPU whatever the input, mostly cuDNN's workspace."""
+_DERIVED_MARGIN = 2
+"""Where both are known, a measured GPU figure is 1.3 to 2.2 times the derived one, since the allocator reserves more
+than it hands out."""
+
+
 @dataclass(frozen=True)
 class Network:
-    """Peak bytes per input pixel of one evaluation step. docs/scan.md gives the method."""
+    """Peak bytes per input pixel of one evaluation step."""
 
     name: str
     cpu: int
-    """Measured."""
     gpu: int
-    """Derived: the tensors alive at once, without the CPU's convolution buffers, plus a quarter for cuDNN's."""
+    """What the allocator reserves, which is what must fit on the card."""
     largest: int
     """The largest single activation, which is what a failed request shows."""
     known: bool = True
+    gpu_measured: bool = False
+    """Whether `gpu` was measured on a PyTorch port, and not only derived."""
+
+    def per_pixel(self, device: str) -> int:
+        return self.gpu if device == DeviceKind.GPU else self.cpu
 
     def peak(self, device: str, pixels: int) -> int:
-        return pixels * (self.gpu if device == "gpu" else self.cpu)
+        return _fixed_bytes(device) + pixels * self.per_pixel(device)
+
+    def pixels_within(self, device: str, budget: int) -> int:
+        return max(0, budget - _fixed_bytes(device)) // self.per_pixel(device)
 
     def basis(self, device: str) -> str:
-        source = "derived" if device == "gpu" else "measured"
-        return f"{self.peak(device, 1):,} bytes a pixel, {source} for {self.name}"
+        return f"{self.per_pixel(device):,} bytes a pixel, {_origin(device, self.gpu_measured)} for {self.name}"
 
 
-SERVER_DETECTOR = Network("PP-OCR's server detectors", 5500, 1600, 256)
-UNKNOWN_DETECTION = Network("ResNet-50 with FPN", 930, 460, 64, known=False)
-_MOBILE = Network("PP-OCR's mobile detectors", 330, 175, 32)
+def _fixed_bytes(device: str) -> int:
+    return _GPU_WORKSPACE if device == DeviceKind.GPU else 0
+
+
+def _derived(name: str, cpu: int, alive: int, largest: int) -> Network:
+    """`alive` is the most that is alive at any layer's end on a CPU, plus a quarter for cuDNN."""
+    return Network(name, cpu, _DERIVED_MARGIN * alive, largest)
+
+
+SERVER_DETECTOR = Network("PP-OCR's server detectors", 5500, 2020, 256, gpu_measured=True)
+UNKNOWN_DETECTION = replace(_derived("ResNet-50 with FPN", 930, 460, 64), known=False)
+_MOBILE = Network("PP-OCR's mobile detectors", 330, 390, 32, gpu_measured=True)
+# On a GPU these two are given the figures of the PP-OCRv5 detectors that they resemble on a CPU.
+_V6_SMALL = Network("PP-OCRv6 small", 246, _MOBILE.gpu, 32)
+_V6_MEDIUM = Network("PP-OCRv6 medium", 5440, SERVER_DETECTOR.gpu, 256)
 _TEXT_DETECTORS = {  # by the start of the backbone's name, and the neck
     ("PPHGNet", "LKPAN"): SERVER_DETECTOR,
+    ("PPLCNetV4", "RepLKFPN"): _V6_SMALL,
     ("PPLCNetV3", "RSEFPN"): _MOBILE,
     ("RepSVTR", "RSEFPN"): _MOBILE,
     ("MobileNetV3", "RSEFPN"): _MOBILE,
     ("MobileNetV3", "DBFPN"): _MOBILE,
-    ("MobileNetV3", "EASTFPN"): Network("EAST on MobileNetV3", 260, 115, 32),
-    ("MobileNetV3", "FPN"): Network("PSE on MobileNetV3", 1010, 235, 96),
-    ("ResNet", "LKPAN"): Network("DB on ResNet with LKPAN", 5500, 435, 64),
-    ("ResNet", "DBFPN"): Network("DB on ResNet", 920, 620, 64),
-    ("ResNet", "FPN"): Network("PSE on ResNet", 2760, 725, 256),
-    ("ResNet", "CTFPN"): Network("CT", 1360, 335, 128),
-    ("ResNet", "FCEFPN"): Network("FCE", 400, 315, 64),
-    ("ResNet", "EASTFPN"): Network("EAST on ResNet", 1160, 405, 64),
-    ("ResNet", "SASTFPN"): Network("SAST", 1190, 890, 128),
+    ("MobileNetV3", "EASTFPN"): _derived("EAST on MobileNetV3", 260, 115, 32),
+    ("MobileNetV3", "FPN"): _derived("PSE on MobileNetV3", 1010, 235, 96),
+    ("ResNet", "LKPAN"): _derived("DB on ResNet with LKPAN", 5500, 435, 64),
+    ("ResNet", "DBFPN"): _derived("DB on ResNet", 920, 620, 64),
+    ("ResNet", "FPN"): _derived("PSE on ResNet", 2760, 725, 256),
+    ("ResNet", "CTFPN"): _derived("CT", 1360, 335, 128),
+    ("ResNet", "FCEFPN"): _derived("FCE", 400, 315, 64),
+    ("ResNet", "EASTFPN"): _derived("EAST on ResNet", 1160, 405, 64),
+    ("ResNet", "SASTFPN"): _derived("SAST", 1190, 890, 128),
 }
 
 
-def text_detector(backbone: str, neck: str) -> Network:
+def text_detector(backbone: str, neck: str, model_size: str = "") -> Network:
     """The figures for a PaddleOCR detector; the heaviest known ones for a detector that is not known."""
-    known = (network for (start, own), network in _TEXT_DETECTORS.items() if backbone.startswith(start) and neck == own)
-    return next(known, replace(SERVER_DETECTOR, known=False))
+    if backbone == "PPLCNetV4" and model_size == "medium":
+        return _V6_MEDIUM
+    for (backbone_start, known_neck), network in _TEXT_DETECTORS.items():
+        if backbone.startswith(backbone_start) and neck == known_neck:
+            return network
+    return replace(SERVER_DETECTOR, known=False)
 
 
 def is_blown_up(source: Sequence[int], resized: Sequence[int]) -> bool:

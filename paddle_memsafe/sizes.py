@@ -6,7 +6,7 @@ import re
 
 from .errors import MemSafeError
 
-__all__ = ["GIB", "KIB", "MIB", "format_bytes", "parse_bytes"]
+__all__ = ["GIB", "KIB", "MIB", "counted", "format_bytes", "parse_bytes"]
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _PREFIXES = "KMGTPE"
@@ -34,3 +34,8 @@ def format_bytes(count: float) -> str:
         return f"{count:.0f} B"
     digits = 0 if abs(count) >= 100 else 1 if abs(count) >= 10 else 2
     return f"{count:.{digits}f} {_PREFIXES[power - 1]}iB"
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 sample`, `1,200 samples`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from paddle_memsafe.settings import Settings
+from paddle_memsafe.terms import Code
 from tests.support.det_project import TOOL, write_config
 from tests.support.logs import BY_CAUSE
 from tests.support.process import ENVIRONMENT, ROOT, python
@@ -98,6 +99,4 @@ def test_links_lead_somewhere():
 
 def test_every_setting_and_code_is_documented():
     assert all(f"| `{field.name}` |" in (ROOT / "docs/settings.md").read_text() for field in fields(Settings))
-    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "paddle_memsafe").rglob("*.py"))
-    codes = set(re.findall(r'(?:Finding|files\.add|self\.add)\(\s*"([a-z-]+)"', source))
-    assert codes == set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/findings.md").read_text(), re.M))
+    assert set(Code) == set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/findings.md").read_text(), re.M))

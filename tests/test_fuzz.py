@@ -168,7 +168,9 @@ def test_sizes():
 def test_labels(tmp_path, form):
     write_shapes(tmp_path, [(64, 96)] * 2)
     polygon = [0, 0, 900, 0, 900, 900]
-    (tmp_path / "img/a.xml").write_text("<a><size><height>64</height><width>96</width></size><object/></a>")
+    (tmp_path / "img/a.xml").write_text(
+        "<a><size><height>64</height><width>96</width></size><object><name>cat</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4</xmax><ymax>4</ymax></bndbox></object></a>"
+    )
     text = {
         "coco": (tmp_path / "ann.json").read_text(),
         "ocr": f"0.jpg\t{json.dumps(ocr_project.label([ocr_project.rectangle(0, 0, 900, 9)]))}\n" * 3,

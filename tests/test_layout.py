@@ -9,7 +9,20 @@ import paddle_memsafe
 from tests.support.process import CLI, ROOT, python
 
 PACKAGE = Path(paddle_memsafe.__file__).parent
-ORDER = ["errors", "sizes", "text", "findings", "settings", "records", "costs", "masks", "guards", "probes", "scan"]
+ORDER = [
+    "errors",
+    "sizes",
+    "terms",
+    "text",
+    "findings",
+    "settings",
+    "records",
+    "costs",
+    "masks",
+    "guards",
+    "probes",
+    "scan",
+]
 ORDER += ["diagnose", "report", "monitor", "integrations", "callback", "cli", "__main__", "__init__"]
 
 

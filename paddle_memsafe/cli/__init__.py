@@ -6,6 +6,7 @@ import argparse
 import importlib
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -33,9 +34,9 @@ def _parser() -> argparse.ArgumentParser:
 
     scan = command("scan", "predict which samples will fail, before a run", "scan -c model.yml --budget 16GiB")
     scan.add_argument("-c", "--config", help="a PaddleDetection or PaddleOCR config")
-    scan.add_argument("-o", "--opt", nargs="+", action="extend", default=[], metavar="K=V", help="override the config")
+    scan.add_argument("-o", "--opt", nargs="*", action="append", metavar="K=V", help="override the config")
     scan.add_argument("--images", metavar="DIR", help="scan this folder, with no config")
-    scan.add_argument("--labels", metavar="FILE", help="its labels: COCO, a VOC list, PaddleOCR's or MMOCR's")
+    scan.add_argument("--labels", metavar="PATH", help="its label file, or a folder of VOC, ICDAR or LabelMe files")
     scan.add_argument("--budget", metavar="SIZE", help="such as 12GiB or 80%%; by default, what the device has free")
     scan.add_argument("--device", choices=["gpu", "cpu"], help="by default, the config's")
     scan.add_argument("--split", choices=["train", "eval", "all"], default="all")
@@ -60,6 +61,11 @@ def _parser() -> argparse.ArgumentParser:
     mend.add_argument("--max-boxes", metavar="N", type=int, help="also leave out images with more boxes than this")
     mend.add_argument("--delimiter", default="\t", help="between path and text, if not a tab")
 
+    mend.add_argument("--polygons", choices=["required", "ignored"], help="whether the model reads COCO's segmentation")
+    mend.add_argument("--renumber-ids", action="store_true", help="replace COCO ids that the trainer cannot use")
+
+    for text_reader, what in ((scan, "the label files"), (mend, "the label file"), (explain, "the log")):
+        text_reader.add_argument("--encoding", metavar="NAME", help=f"of {what}, such as gbk; by default, detected")
     for reader in (scan, report, explain):
         reader.add_argument("--json", metavar="PATH", help="write every finding as JSON; - is standard output")
         reader.add_argument("--html", metavar="PATH", help="write a self-contained page")
@@ -69,7 +75,11 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status; 2 means that it could not do the job."""
     try:
-        args = _parser().parse_args(argv)
+        parser = _parser()
+        args, other_words = parser.parse_known_args(argv)
+        if other_words and args.command != "scan":  # which also takes the trainer's own flags
+            parser.error(f"unrecognized arguments: {' '.join(other_words)}")
+        args.other_words = other_words
         return int(importlib.import_module(f".{args.command}", __name__).main(args))
     except MemSafeError as error:
         print(f"paddle-memsafe: error: {printable(str(error))}", file=sys.stderr)
@@ -79,3 +89,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
+    except Exception as error:  # status 1 would be taken for a finding
+        traceback.print_exc()
+        print(f"paddle-memsafe: internal error: {printable(repr(error))}. Please report it.", file=sys.stderr)
+        return 2

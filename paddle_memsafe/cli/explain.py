@@ -18,7 +18,7 @@ def main(args: argparse.Namespace) -> int:
     name = "standard input" if piped else args.log_file
     try:
         with nullcontext(sys.stdin.buffer) if piped else open(name, "rb") as stream:
-            digest = skim(stream, name)
+            digest = skim(stream, args.encoding)
     except OSError as error:
         hint = "; for a folder of records, use paddle-memsafe report" if isinstance(error, IsADirectoryError) else ""
         raise MemSafeError(f"{name}: {error.strerror}{hint}") from None
@@ -26,4 +26,7 @@ def main(args: argparse.Namespace) -> int:
         raise MemSafeError(f"{name} is empty")
     if '{"type":"' in digest.tail and name.endswith(".jsonl"):
         raise MemSafeError(f"{name} is a record, not a text log; use paddle-memsafe report")
-    return emit(log_page(name, digest, diagnose_log(digest)), args, [name])
+    findings = diagnose_log(digest)
+    if not findings and digest.encoding is None:
+        raise MemSafeError(f"{name} is a binary file, or text in an encoding that cannot be told; give --encoding")
+    return emit(log_page(name, digest, findings), args, [name])

@@ -3,50 +3,33 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
 
 from ..report.scans import scan_page
-from ..scan.labels import Source
-from ..scan.scanner import find_limits, make_plan, run_plan
+from ..scan.scanner import find_limits, make_spec, run_scan
+from ..terms import Code, Severity
 from .output import emit
+from .progress import progress_display
 
 
 def main(args: argparse.Namespace) -> int:
-    plan = make_plan(args.config, args.opt, args.images, args.labels, args.split)
-    limits = find_limits(plan, args.budget, args.device)
-    with _progress_bar() as progress:
-        scan = run_plan(plan, limits, progress)
-    inputs = [args.config, *(source.labels for split in plan.splits for source in split.sources)]
+    *dropped, options = args.opt or [[]]
+    spec = make_spec(
+        args.config,
+        options,
+        images=args.images,
+        labels=args.labels,
+        split=args.split,
+        encoding=args.encoding,
+        trainer_words=args.other_words,
+    )
+    if dropped:
+        words = [word for group in dropped for word in group]
+        message = f"The trainer keeps only the last -o, so it ignores {' '.join(words)}."
+        joined = replace(spec, command=replace(spec.command, options=words))
+        spec.add_finding(Code.IGNORED_SETTING, Severity.WARNING, message, joined.fix_with(*options))
+    limits = find_limits(spec, args.budget, args.device)
+    with progress_display("Scanning") as progress:
+        scan = run_scan(spec, limits, progress)
+    inputs = [args.config, *(source.labels for split in spec.splits for source in split.sources)]
     return emit(scan_page(scan), args, filter(None, inputs))
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[Source, int], None]]:
-    if not sys.stderr.isatty():
-        yield lambda *_: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    columns = "Scanning", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        tasks: dict[Source | None, Any] = {None: bar.add_task("", total=None)}
-
-        def update(source: Source, done: int) -> None:
-            if source not in tasks:
-                bar.remove_task(tasks.popitem()[1])
-                tasks[source] = bar.add_task("", total=_lines_in(source))
-            bar.update(tasks[source], completed=done)
-
-        yield update
-
-
-def _lines_in(source: Source) -> int | None:
-    """Other formats are streamed with no total, and their bar pulses."""
-    if not source.labels or source.format in ("coco", "mmocr", "lmdb"):
-        return None
-    with open(source.labels, "rb") as file:
-        return sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from ..sizes import MIB
-from ..text import sniff_encoding
+from ..text import guess_encoding, named_encoding
 from .messages import parse_shortage
 
 __all__ = ["LogDigest", "skim"]
@@ -50,6 +50,8 @@ _PROGRESS = re.compile(
 
 @dataclass
 class LogDigest:
+    encoding: str | None = None
+    """None if it could not be told. Only the ASCII in the log was read then."""
     passages: dict[str, str] = field(default_factory=dict)
     """The text around the last sign of each kind."""
     tail: str = ""
@@ -61,9 +63,12 @@ class LogDigest:
     """Training steps and the GPU bytes logged at them, since training last started."""
 
 
-def skim(stream: IO[bytes], name: str) -> LogDigest:
-    digest, unread = LogDigest(), ""
-    for count, block in enumerate(_blocks(stream, name)):
+def skim(stream: IO[bytes], encoding: str | None = None) -> LogDigest:
+    """Read a log once through. Unless `encoding` is given, the first megabyte decides it."""
+    first = stream.read(_BLOCK)
+    found = named_encoding(encoding) if encoding else guess_encoding([first])
+    digest, unread = LogDigest(found.name if found else None), ""
+    for count, block in enumerate(_blocks(first, stream, digest.encoding or "ascii")):
         text = digest.tail + block
         digest.tail = text[-(_BEFORE + _AFTER + 200) :]
         for kind, signs in _SIGNS.items():
@@ -83,12 +88,14 @@ def skim(stream: IO[bytes], name: str) -> LogDigest:
     return digest
 
 
-def _blocks(stream: IO[bytes], name: str) -> Iterator[str]:
-    """All that is looked for is ASCII but one word, so GBK needs no decoder: what is not UTF-8 becomes a placeholder."""
-    raw = stream.read(_BLOCK)
-    decoder = codecs.getincrementaldecoder(sniff_encoding(raw[:4096], name))("replace")
+def _blocks(raw: bytes, stream: IO[bytes], encoding: str) -> Iterator[str]:
+    """The text of `raw`, then of the rest of `stream`. What cannot be decoded becomes a placeholder."""
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
     while raw:
-        text = decoder.decode(raw.replace(_KILLED.encode("gbk"), b"Killed")).replace(_KILLED, "Killed")
+        # The shell writes this word itself, so it may not be in the encoding of the trainer's lines.
+        for spelling in ("utf-8", "gbk"):
+            raw = raw.replace(_KILLED.encode(spelling), b"Killed")
+        text = decoder.decode(raw).replace(_KILLED, "Killed")
         # NULs are what is left of UTF-16 that PowerShell appended to a file in another encoding.
         text = text.replace("\0", "")
         yield _COLOUR.sub("", text) if "\x1b" in text or "^[" in text or "[0m" in text else text

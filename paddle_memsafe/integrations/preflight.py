@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import sys
 import time
 from collections import Counter
@@ -12,54 +13,68 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import MemSafeError, log, warn_once
-from ..findings import config_in
+from ..scan.command import TrainerCommand
 from ..scan.config import Config
+from ..scan.frontends import Frontend, describe
 from ..scan.labels import Source
-from ..scan.planning import plan_for_config
-from ..scan.scanner import find_limits, run_plan
+from ..scan.scanner import Scan, find_limits, run_scan
+from ..scan.spec import ScanSpec
+from ..sizes import counted
+from ..terms import Severity
 from . import state, watching
 
 __all__ = ["preflight"]
 
-_SHOWN = 3
+_SHOWN_PER_CODE = 3
 _MOST_SECONDS = 120  # for each label file: training should not wait on millions of samples at every start
 
 
-def preflight(values: dict[str, Any], package: str, splits: Sequence[str], datasets: Sequence[Any] = ()) -> None:
-    """Scan on rank 0. What the active guards handle is not reported."""
+def preflight(
+    frontend: Frontend, values: dict[str, Any], package: str, splits: Sequence[str], datasets: Sequence[Any] = ()
+) -> None:
+    """Scan on rank 0, with the live config `values`. What the active guards handle is not reported.
+
+    `package` is the trainer's, whose source tells its version, and `datasets` may hold open LMDBs.
+    """
     if not state.active("preflight")() or int(os.environ.get("PADDLE_TRAINER_ID") or 0):
         return
-    settings, path = state.settings(), config_in(sys.argv)
+    settings = state.settings()
     log.info("preflight: scanning the data (memsafe.preflight=off skips this)")
-    started: dict[Source, float] = {}
-
-    def out_of_time(source: Source, done: int) -> bool:
-        late = time.monotonic() - started.setdefault(source, time.monotonic()) > _MOST_SECONDS
-        if late:
-            log.info(f"preflight: only the first {done:,} samples of {source.labels or source.images} were scanned")
-        return late
-
     try:
+        spec = ScanSpec(frontend.NAME, settings=settings, command=TrainerCommand.from_words(sys.argv))
         root = Path(next(iter(sys.modules[package].__path__))).parent
-        plan = plan_for_config(Config(values, path, trainer_root=root), splits, settings)
-        device = "gpu" if sys.modules["paddle"].get_device().startswith("gpu") else "cpu"
-        lmdbs = [entry for dataset in datasets for entry in getattr(dataset, "lmdb_sets", {}).values()]
-        for source in (source for split in plan.splits for source in split.sources):
-            source.stores.update({os.path.realpath(entry["dirpath"]): entry["env"] for entry in lmdbs})
-        scan = run_plan(plan, find_limits(plan, None, device), out_of_time)
+        describe(frontend, Config(values, spec.command.config, trainer_root=root), spec, splits)
+        scan = _scan(spec, datasets)
     except Exception as error:  # whatever the scanner makes of it, the trainer may still be able to run
         warn_once(f"preflight was skipped: {error}")
         return
+
     counts: Counter[str] = Counter()
     for finding in scan.findings:
         counts[finding.code] += 1
-        if counts[finding.code] <= _SHOWN:
-            stops = settings.preflight == "error" or finding.severity != "error"
-            watching.report(finding if stops else replace(finding, severity="warning"))
+        if counts[finding.code] <= _SHOWN_PER_CODE:
+            goes_on = finding.severity == Severity.ERROR and settings.preflight != "error"
+            watching.report(replace(finding, severity=Severity.WARNING) if goes_on else finding)
     tally = ", ".join(f"{count:,} {code}" for code, count in counts.items())
-    result = (
-        f"{tally}; paddle-memsafe scan -c {path} lists them" if tally else "no problem that the guards do not handle"
-    )
-    log.info(f"preflight: {sum(split.samples for split in scan.splits):,} samples, {result}")
-    if settings.preflight == "error" and any(finding.severity == "error" for finding in scan.findings):
+    if tally:
+        result = f"{tally}; paddle-memsafe scan -c {shlex.quote(spec.command.config)} lists them"
+    else:
+        result = "no problem that the guards do not handle"
+    samples = counted(sum(split.samples for split in scan.splits), "sample")
+    log.info(f"preflight: {samples}, {result}. Not estimated or read: {'; '.join(scan.not_examined)}.")
+    if settings.preflight == "error" and any(finding.severity == Severity.ERROR for finding in scan.findings):
         raise MemSafeError(f"preflight found errors ({tally}); mend them, or set memsafe.preflight=warn")
+
+
+def _scan(spec: ScanSpec, datasets: Sequence[Any]) -> Scan:
+    lmdbs = [entry for dataset in datasets for entry in getattr(dataset, "lmdb_sets", {}).values()]
+    for split in spec.splits:
+        for source in split.sources:
+            source.open_lmdbs.update({os.path.realpath(entry["dirpath"]): entry["env"] for entry in lmdbs})
+    started: dict[Source, float] = {}
+
+    def is_out_of_time(source: Source, done: int) -> bool:
+        return time.monotonic() - started.setdefault(source, time.monotonic()) > _MOST_SECONDS
+
+    device = "gpu" if sys.modules["paddle"].get_device().startswith("gpu") else "cpu"
+    return run_scan(spec, find_limits(spec, None, device), is_out_of_time)

@@ -1,8 +1,7 @@
-"""Loads a trainer's YAML config as that trainer would, but executes no tag."""
+"""Reads YAML configs without executing any tag. How files and `-o` words are merged is up to each frontend."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,20 +13,42 @@ import yaml
 from ..errors import MemSafeError
 from ..text import TextFile
 
-__all__ = ["Config", "load_config"]
+__all__ = ["Config", "Tagged", "parse_options"]
 
-_LARGEST_FILE, _DEEPEST, _MOST_NODES, _DEEPEST_BASE, _MOST_FILES = 1 << 20, 64, 200_000, 32, 256
+_LARGEST_FILE = 1 << 20
+_DEEPEST = 64
+_MOST_NODES = 200_000
 
 
 @dataclass
 class Config:
     values: dict[str, Any]
     path: str = "CONFIG"
-    options: Sequence[str] = ()
-    lost_options: list[str] = field(default_factory=list)
-    """`-o` words that PaddleDetection's parser drops."""
-    habits: dict[Path, list[str]] = field(default_factory=dict)
+    encodings: dict[Path, str] = field(default_factory=dict)
+    """Of each file that was read."""
     trainer_root: Path | None = None
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Config:
+        """One file, as it stands."""
+        config = cls({}, str(path))
+        config.values = config.read_file(Path(path))
+        return config
+
+    def read_file(self, path: Path) -> dict[str, Any]:
+        """The values of a file that belongs to this config."""
+        file = TextFile(path, remedy="a config must be saved as UTF-8")
+        if path.stat().st_size > _LARGEST_FILE:
+            raise MemSafeError(f"{path} is over {_LARGEST_FILE >> 20} MiB, too large for a config")
+        try:
+            with file.open() as stream:
+                values = _parse(stream.read(), path)
+        except UnicodeError:
+            raise MemSafeError(f"{path} mixes encodings; save it as UTF-8") from None
+        if not isinstance(values, dict):
+            raise MemSafeError(f"{path} is not a config: it holds no KEY: VALUE lines")
+        self.encodings[path] = file.encoding.name
+        return values
 
     def trainer_has(self, file: str, text: str) -> bool | None:
         """Whether a source file of the trainer holds `text`; None if no checkout is here or above the config."""
@@ -35,10 +56,6 @@ class Config:
             with suppress(OSError):
                 return text.encode() in (root / file).read_bytes()
         return None
-
-    @property
-    def is_ocr(self) -> bool:
-        return "Global" in self.values or "Architecture" in self.values
 
     def get(self, dotted: str, kind: Any = object, default: Any = None) -> Any:
         """The value at a dotted path, `default` if it is absent or null, and an error if it is of another kind."""
@@ -54,9 +71,22 @@ class Config:
         return value
 
 
-class _Loader(yaml.SafeLoader):
-    """`!COCODataSet {...}` becomes `{name: COCODataSet, ...}`, the spelling that newer configs use."""
+class Tagged(dict):
+    """`!COCODataSet {...}`, read as `{name: COCODataSet, ...}`. To the trainer it is an object, not a mapping."""
 
+
+def parse_options(words: Sequence[str]) -> list[tuple[str, list[str], Any]]:
+    """Each `-o` word, with the parts of its dotted key and its value."""
+    parsed = []
+    for word in words:
+        key, equals, text = word.strip().partition("=")
+        if not equals or not key:
+            raise MemSafeError(f"-o takes KEY=VALUE, got {word!r}")
+        parsed.append((word, key.split("."), _parse(text, f"-o {key}")))
+    return parsed
+
+
+class _Loader(yaml.SafeLoader):
     depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -68,31 +98,20 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
-class _Tagged(dict):
-    """To the trainer this is an object, so it replaces an earlier value instead of merging with it."""
-
-
-def _tagged(loader: Any, tag: str, node: yaml.Node) -> Any:
+def _construct_tagged(loader: Any, tag: str, node: yaml.Node) -> Any:
     if isinstance(node, yaml.MappingNode):
-        return _Tagged(loader.construct_mapping(node, deep=True), name=tag.lstrip("!"))
+        return Tagged(loader.construct_mapping(node, deep=True), name=tag.lstrip("!"))
     return loader.construct_sequence(node, deep=True) if isinstance(node, yaml.SequenceNode) else node.value
 
 
-_Loader.add_multi_constructor("", _tagged)
+_Loader.add_multi_constructor("", _construct_tagged)
 
 
 def _parse(text: str, name: object) -> Any:
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
-        pending, count = [(root, 0)], 0
-        while pending:  # aliases are counted as often as they are used, which also ends a cycle
-            (node, depth), count = pending.pop(), count + 1
-            if count + len(pending) > _MOST_NODES or depth > _DEEPEST:
-                raise yaml.YAMLError(f"its aliases expand to over {_MOST_NODES:,} values or {_DEEPEST} levels")
-            if isinstance(node, yaml.CollectionNode):
-                children = (item if isinstance(item, tuple) else (item,) for item in node.value)
-                pending += [(child, depth + 1) for pair in children for child in pair]
+        _check_expansion(root)
         return loader.construct_document(root) if root else None
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -101,54 +120,14 @@ def _parse(text: str, name: object) -> Any:
         raise MemSafeError(f"{name}: {' '.join(str(error).split())}") from None
 
 
-def load_config(path: str | Path, options: Sequence[str] = ()) -> Config:
-    config = Config({}, str(path), list(options))
-    _merge_file(config, Path(path), [], [])
-    by_path: dict[tuple[str, ...], tuple[str, Any]] = {}
-    for option in options:
-        key, equals, text = option.strip().partition("=")
-        if not equals or not key:
-            raise MemSafeError(f"-o takes KEY=VALUE, got {option!r}")
-        keys = tuple(key.split("."))
-        if len(keys) > 2 and not config.is_ocr:  # PaddleDetection starts the second level afresh for each word
-            for earlier in [other for other in by_path if other[:2] == keys[:2] and other != keys]:
-                config.lost_options.append(by_path.pop(earlier)[0])
-        by_path[keys] = option, _parse(text, f"-o {key}")
-    for keys, (_, value) in by_path.items():
-        for key in reversed(keys):
-            value = {key: value}
-        config.values = _merged(config.values, value)
-    return config
-
-
-def _merge_file(config: Config, path: Path, chain: list[Path], seen: list[Path]) -> None:
-    if len(chain) > _DEEPEST_BASE or len(seen) > _MOST_FILES:
-        raise MemSafeError(f"{config.path}: _BASE_ goes over {_DEEPEST_BASE} levels deep or {_MOST_FILES} files")
-    try:
-        source = TextFile(path)
-    except MemSafeError as error:
-        raise MemSafeError(f"{error} (listed under _BASE_ in {chain[-1]})" if chain else str(error)) from None
-    if any(path.samefile(other) for other in chain):
-        raise MemSafeError(f"{path} includes itself through _BASE_")
-    if path.stat().st_size > _LARGEST_FILE:
-        raise MemSafeError(f"{path} is over {_LARGEST_FILE >> 20} MiB, too large for a config")
-    with source.open() as file:
-        values = _parse(file.read(), path)
-    if not isinstance(values, dict):
-        raise MemSafeError(f"{path} is not a config: it holds no KEY: VALUE lines")
-    seen.append(path)
-    config.habits[path] = list(source.habits)
-    bases = values.pop("_BASE_", None) or []
-    if not isinstance(bases, list) or not all(isinstance(base, str) for base in bases):
-        raise MemSafeError(f"{path}: _BASE_ must be a list of paths")
-    for base in bases:
-        _merge_file(config, path.parent / os.path.expanduser(base.replace("\0", "")), [*chain, path], seen)
-    config.values = _merged(config.values, values)
-
-
-def _merged(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    merged = dict(old)
-    for key, value in new.items():
-        both = isinstance(old.get(key), dict) and type(value) is dict
-        merged[key] = _merged(old[key], value) if both else value
-    return merged
+def _check_expansion(root: yaml.Node | None) -> None:
+    """Count each alias as often as it is used, which also ends a cycle."""
+    pending, count = [(root, 0)], 0
+    while pending:
+        node, depth = pending.pop()
+        count += 1
+        if count + len(pending) > _MOST_NODES or depth > _DEEPEST:
+            raise yaml.YAMLError(f"its aliases expand to over {_MOST_NODES:,} values or {_DEEPEST} levels")
+        if isinstance(node, yaml.CollectionNode):
+            children = (item if isinstance(item, tuple) else (item,) for item in node.value)
+            pending += [(child, depth + 1) for pair in children for child in pair]

@@ -1,9 +1,8 @@
-"""Runs a plan."""
+"""The scan from end to end: a spec, the limits, and the checks of each split."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,31 +12,29 @@ from ..probes.host import HostProbe
 from ..probes.nvml import Card
 from ..settings import Budget
 from ..sizes import GIB, format_bytes
-from .config import load_config
-from .files import FileChecks
-from .labels import Sample, Source, read_samples
-from .memory import Limits, MemoryChecks
-from .plan import Plan
-from .planning import plan_for_config, plan_for_folder
+from ..terms import DeviceKind, Phase
+from ..text import named_encoding
+from .checks.memory import Limits
+from .checks.splits import Progress, SplitResult, scan_split
+from .frontends import spec_for_config
+from .frontends.folder import spec_for_folder
+from .labels import LabelFormat, Source
+from .spec import ScanSpec
 
-__all__ = ["Scan", "SplitResult", "find_limits", "make_plan", "run_plan", "scan_dataset"]
+__all__ = ["Scan", "find_limits", "make_spec", "run_scan", "scan_dataset"]
 
 _ASSUMED_CARD = 16 * GIB
 
 
 @dataclass(frozen=True)
-class SplitResult:
-    name: str
-    samples: int
-    memory: MemoryChecks
-
-
-@dataclass(frozen=True)
 class Scan:
-    plan: Plan
+    spec: ScanSpec
     limits: Limits
     splits: list[SplitResult]
     findings: list[Finding]
+    """The worst first."""
+    not_examined: list[str]
+    """What the findings say nothing about, each as a noun phrase."""
 
 
 def scan_dataset(
@@ -49,35 +46,54 @@ def scan_dataset(
     budget: str | int | None = None,
     device: str | None = None,
     split: str = "all",
+    encoding: str | None = None,
 ) -> list[Finding]:
     """Scan a config's data sets, or a folder of images, and return the findings, the worst first.
 
     The arguments are those of `paddle-memsafe scan`; `options` are its `-o` words. Needs no Paddle and changes no file.
+    Training steps are not estimated, so an empty list does not mean that the batch fits.
     Raises MemSafeError if there is nothing that can be scanned.
     """
-    plan = make_plan(config, options, images, labels, split)
-    return run_plan(plan, find_limits(plan, budget, device)).findings
+    spec = make_spec(config, options, images=images, labels=labels, split=split, encoding=encoding)
+    return run_scan(spec, find_limits(spec, budget, device)).findings
 
 
-def make_plan(
-    config: str | Path | None, options: Sequence[str], images: str | Path | None, labels: str | Path | None, split: str
-) -> Plan:
-    if split not in ("train", "eval", "all"):
+def make_spec(
+    config: str | Path | None = None,
+    options: Sequence[str] = (),
+    *,
+    images: str | Path | None = None,
+    labels: str | Path | None = None,
+    split: str = "all",
+    encoding: str | None = None,
+    trainer_words: Sequence[str] = (),
+) -> ScanSpec:
+    """`trainer_words` are the script and flags of a command line that was pasted after `scan`."""
+    if split not in (Phase.TRAIN, Phase.EVAL, "all"):
         raise MemSafeError(f"unknown split {split!r}; {did_you_mean(split, ['train', 'eval', 'all'])}")
+    encoding = named_encoding(encoding).name if encoding else None
     if config is not None and images is None and labels is None:
-        return plan_for_config(load_config(config, options), ["train", "eval"] if split == "all" else [split])
-    if config is None and images is not None and not options:
-        return plan_for_folder(str(images), None if labels is None else str(labels))
-    raise MemSafeError("give either a config (-c CONFIG [-o K=V ...]) or a folder (--images DIR [--labels FILE])")
+        spec = spec_for_config(config, options, trainer_words, [Phase.TRAIN, Phase.EVAL] if split == "all" else [split])
+        for one_split in spec.splits:
+            for source in one_split.sources:
+                source.encoding = encoding
+        return spec
+    if config is None and images is not None and not options and not trainer_words:
+        label_path = None if labels is None else str(labels)
+        return spec_for_folder(Source(LabelFormat.NONE, str(images), label_path, encoding=encoding))
+    unknown = f"unrecognized arguments: {' '.join(trainer_words)}; " if trainer_words else ""
+    raise MemSafeError(
+        f"{unknown}give either a config (-c CONFIG [-o K=V ...]) or a folder (--images DIR [--labels FILE])"
+    )
 
 
-def find_limits(plan: Plan, budget: str | int | None, device: str | None, host: HostProbe | None = None) -> Limits:
+def find_limits(spec: ScanSpec, budget: str | int | None, device: str | None, host: HostProbe | None = None) -> Limits:
     if device not in (None, "gpu", "cpu"):
         raise MemSafeError(f"unknown device {device!r}; choose gpu or cpu")
-    wanted = Budget.parse(budget) if budget is not None else plan.settings.budget if plan.settings else Budget()
+    wanted = Budget.parse(budget) if budget is not None else spec.settings.budget if spec.settings else Budget()
     host = host or HostProbe()
-    card = Card.find() if device == "gpu" or (device is None and plan.use_gpu is not False) else None
-    device = device or ("gpu" if plan.use_gpu or card else "cpu")
+    card = Card.find() if device == "gpu" or (device is None and spec.use_gpu is not False) else None
+    device = DeviceKind(device or ("gpu" if spec.use_gpu or card else "cpu"))
     room, shared = host.room(), host.shared_memory()
     total, free, origin = room.total, room.free, f"what {room.source} leaves, less 10%"
     if device == "gpu" and (values := card.read_or_nothing() if card else {}):
@@ -93,38 +109,24 @@ def find_limits(plan: Plan, budget: str | int | None, device: str | None, host: 
     return Limits(device, size, origin, for_workers, shared.free if shared else None)
 
 
-def run_plan(plan: Plan, limits: Limits, progress: Callable[[Source, int], bool | None] = lambda *_: None) -> Scan:
-    """`progress` hears now and then how many samples of a source are done, and may return True to leave the rest."""
-    found, results, refusals = list(plan.findings), [], []
-    for split in plan.splits:
-        memory, total = MemoryChecks(plan, split, limits), 0
-        for source in split.sources:
-            files, count = FileChecks(plan, split, source, found), 0
-            try:
-                if source.images and not os.path.isdir(source.images):
-                    raise MemSafeError(f"{source.images}: no such folder")
-                for count, sample in enumerate(read_samples(source), 1):
-                    path, header = files.check(sample)
-                    if path and header:
-                        memory.check(files, sample, path, header)
-                    if not count & 511 and progress(source, count):
-                        break
-                if not count:
-                    raise MemSafeError(f"{source.labels or source.images} holds no images")
-            except MemSafeError as error:
-                refusals.append(str(error))
-                code = (
-                    "bad-label"
-                    if all(os.path.exists(p) for p in (source.images, source.labels) if p)
-                    else "missing-file"
-                )
-                fix = "Correct the file, or its path in the config. Relative paths start at the current folder."
-                files.add(code, "error", f"{error}.", Sample(None), source.labels or source.images, fix=(fix, {}))
-            files.finish()
-            total += count
-        memory.finish(found)
-        results.append(SplitResult(split.name, total, memory))
+def run_scan(spec: ScanSpec, limits: Limits, progress: Progress = lambda source, done: None) -> Scan:
+    results = [scan_split(spec, split, limits, progress) for split in spec.splits]
     if not any(result.samples for result in results):
-        hint = " (relative paths start at the current folder)" if plan.trainer else ""
-        raise MemSafeError(f"nothing to scan: {'; '.join(dict.fromkeys(refusals)) or 'no label file is named'}{hint}")
-    return Scan(plan, limits, results, worst_first(found))
+        refusals = dict.fromkeys(refusal for result in results for refusal in result.refusals)
+        hint = " (relative paths start at the current folder)" if spec.trainer else ""
+        raise MemSafeError(f"nothing to scan: {'; '.join(refusals) or 'no label file is named'}{hint}")
+    findings, not_examined = list(spec.findings), _not_estimated(spec) + spec.not_examined
+    for result in results:
+        findings += result.findings
+        not_examined += result.not_examined
+    return Scan(spec, limits, results, worst_first(findings), list(dict.fromkeys(not_examined)))
+
+
+def _not_estimated(spec: ScanSpec) -> list[str]:
+    gaps = ["the memory of training steps"]
+    for split in spec.splits:
+        if not split.network and not split.mask_head and (split.name == Phase.EVAL or not spec.trainer):
+            gaps.append("the memory of evaluation steps")
+        if split.resize and split.resize.unknown:
+            gaps.append(f"the size of {split.name} inputs after {' and '.join(split.resize.unknown)}")
+    return gaps

@@ -33,7 +33,8 @@ def coco(tmp_path):
             height, width = (declared or {}).get(name, content if isinstance(content, tuple) else (48, 64))
             data["images"].append({"id": index, "file_name": name, "height": height, "width": width})
             box = {"image_id": index, "bbox": [1, 1, 9, 9], "area": 81, "segmentation": [[1, 1, 9, 1, 9, 9]]}
-            data["annotations"] += [box] * (boxes or {}).get(name, 1)
+            for _ in range((boxes or {}).get(name, 1)):
+                data["annotations"].append({"id": len(data["annotations"]), "category_id": 1, "iscrowd": 0, **box})
         (tmp_path / "data/ann.json").write_text(json.dumps(data, ensure_ascii=False), encoding="utf-8")
         shutil.copy(SUPPORT / "tiny_mask_rcnn.yml", "base.yml")
         datasets = "".join(

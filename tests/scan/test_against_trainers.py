@@ -9,7 +9,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from paddle_memsafe import MemSafeError, enable, scan_dataset
-from paddle_memsafe.scan.resize import resize_rule
+from paddle_memsafe.scan import frontends
+from paddle_memsafe.scan.frontends.ppdet.transforms import TRANSFORMS
+from paddle_memsafe.scan.frontends.ppocr.transforms import det_resize_for_test
+from paddle_memsafe.scan.resize import ResizeRule
 from paddle_memsafe.sizes import GIB
 from tests.support import det_project, ocr_parts, ocr_project  # noqa: F401
 from tests.support.det_inprocess import trainer_for
@@ -34,7 +37,18 @@ def test_ppdet_shapes(size, target, keep_ratio, stride, pad):
     for name, options in [*rules, ("Permute", {})]:
         sample = getattr(transform, name)(**options)(sample)
     (padded,) = transform.PadBatch(stride)([sample])
-    assert resize_rule([*rules, ("PadBatch", {"pad_to_stride": stride})], False, "")(size) == padded["image"].shape[1:]
+    assert (
+        ResizeRule([*rules, ("PadBatch", {"pad_to_stride": stride})], TRANSFORMS, "")(size) == padded["image"].shape[1:]
+    )
+
+
+@given(SIZES, st.booleans(), st.sampled_from([31, 127]))
+def test_centernet_shapes(size, keep_res, pad):
+    from ppdet.data import transform
+
+    options = {"keep_res": keep_res, "pad": pad, "input_h": 96}
+    real = transform.WarpAffine(**options)({"image": np.zeros((*size, 3), np.uint8)})["image"].shape[:2]
+    assert ResizeRule([("WarpAffine", options)], TRANSFORMS, "")(size) == real
 
 
 @settings(max_examples=300)
@@ -55,7 +69,7 @@ def test_ppocr_shapes(size, options):
     from ppocr.data.imaug.operators import DetResizeForTest
 
     real = DetResizeForTest(**options)({"image": np.zeros((*size, 3), np.uint8)})["image"].shape[:2]
-    assert resize_rule([("DetResizeForTest", options)], True, "")(size) == real
+    assert det_resize_for_test(size, options) == real
 
 
 PEAK = """
@@ -123,5 +137,5 @@ def test_preflight_reads_an_lmdb_that_the_trainer_has_open(tmp_path, capsys):
             change.put(key, value)
     dataset = {"name": "LMDBDataSet", "data_dir": str(tmp_path / "db"), "transforms": []}
     config = {"Global": {}, "Train": {"dataset": dataset, "loader": {"batch_size_per_card": 1, "shuffle": False}}}
-    preflight(config, "ppocr", ["train"], [LMDBDataSet(config, "Train", logging.getLogger())])
-    assert "1 samples, 1 unreadable-image" in capsys.readouterr().err
+    preflight(frontends.ppocr, config, "ppocr", ["train"], [LMDBDataSet(config, "Train", logging.getLogger())])
+    assert "1 sample, 1 unreadable-image" in capsys.readouterr().err

@@ -12,7 +12,7 @@ import pytest
 
 from paddle_memsafe import scan_dataset
 from paddle_memsafe.cli import main
-from paddle_memsafe.scan.scanner import find_limits, make_plan, run_plan
+from paddle_memsafe.scan.scanner import find_limits, make_spec, run_scan
 from paddle_memsafe.sizes import GIB, MIB
 from tests.support.images import claiming, encoded
 from tests.support.ocr_project import rectangle
@@ -57,12 +57,13 @@ def test_mask_rcnn_on_12_megapixel_photos(coco):
         ("architecture: DETR\nwith_mask: true", 300 * 16),
         ("architecture: PPYOLOE\nPPYOLOE: {yolo_head: PPYOLOEInsHead}", 300 * 9),
         ("architecture: MyMaskNet\nmemsafe: {}", 100 * 80),
+        ("architecture: DETR\nwith_mask: true\nDETR: {post_process: MyMaskOrder}\nmemsafe: {}", 100 * 80),
         ("architecture: FasterRCNN", 0),
     ],
 )
 def test_each_head_has_its_cost(coco, extra, per_pixel):
     coco({"a.jpg": (2000, 3000)}, extra=extra)
-    findings = scan(budget="1GiB")["findings"]
+    findings = [finding for finding in scan(budget="1GiB")["findings"] if finding["severity"] != "info"]
     assert [finding["bytes"] / 6e6 for finding in findings] == ([per_pixel] if per_pixel else [])
     assert not per_pixel or ("cautious" in findings[0]["message"]) == ("MyMask" in extra or "DETR" in extra)
 
@@ -72,7 +73,7 @@ def test_a_server_detector_on_a_phone_photo(ocr, tmp_path):
     finding = only(scan("--device", "gpu"), "input-too-large")
     assert finding["input_shape"] == [3136, 4224]
     assert round(finding["largest_tensor"] / GIB, 6) == 3.158203
-    assert "derived" in finding["message"]
+    assert "measured through a PyTorch port" in finding["message"]
     assert "cautious" in finding["message"]
     assert codes(scan("--device", "gpu", *fixed(finding))) == []
     (tmp_path / "ppocr/data/imaug").mkdir(parents=True)
@@ -198,8 +199,8 @@ def test_ignored_settings_in_ppdet(coco):
 
 def test_shared_memory(ocr):
     def in_docker(options):
-        plan = make_plan("job.yml", options, None, None, "train")
-        return run_plan(plan, replace(find_limits(plan, "16GiB", "cpu"), shared_memory=64 * MIB)).findings
+        spec = make_spec("job.yml", options, split="train")
+        return run_scan(spec, replace(find_limits(spec, "16GiB", "cpu"), shared_memory=64 * MIB)).findings
 
     ocr({"a.jpg": SMALL}, workers=8, augment=[{"EastRandomCropData": {"size": [640, 640]}}])
     (finding,) = in_docker([])
@@ -217,7 +218,9 @@ def test_ppocrlabel_paths(ocr):
 def test_other_label_formats(tmp_path):
     (tmp_path / "a b.jpg").write_bytes(encoded())
     (tmp_path / "a.jpg").write_bytes(encoded())
-    (tmp_path / "a.xml").write_text("<annotation><size><height>5</height><width>5</width></size><object/></annotation>")
+    (tmp_path / "a.xml").write_text(
+        "<annotation><size><height>5</height><width>5</width></size><object><name>cat</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>4</xmax><ymax>4</ymax></bndbox></object></annotation>"
+    )
     far = [value for point in rectangle(0, 0, 30000, 9000) for value in point]
     entry = {"img_path": "a.jpg", "height": 48, "width": 64, "instances": [{"polygon": far}]}
     for text, expected in {

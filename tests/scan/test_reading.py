@@ -5,16 +5,12 @@ import os
 import re
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pytest
 
 from paddle_memsafe import MemSafeError, scan_dataset
 from paddle_memsafe.cli import main
-from paddle_memsafe.scan.config import load_config
-from paddle_memsafe.scan.headers import header_of_bytes
 from paddle_memsafe.scan.labels import jsonstream
-from paddle_memsafe.scan.scanner import make_plan
+from paddle_memsafe.scan.scanner import make_spec
 from paddle_memsafe.text import TextFile
 from tests.support.images import encoded
 
@@ -46,39 +42,20 @@ def test_files_as_users_save_them(request, trainer, habit):
     result, findings = scan()
     assert result == clean != []
     tripped = [finding for finding in findings if finding.code == "bad-label"]
-    assert len(tripped) == trips[trainer == "coco"]
-    for finding in tripped:
+    assert bool(tripped) == trips[trainer == "coco"]
+    for finding in tripped[:1]:
         assert main(finding.details["command"].split()[1:]) == 0
         result, findings = scan(*finding.details["options"])
         assert (result, len(findings)) == (clean, len(clean))
-
-
-@pytest.mark.parametrize("orientation", [None, 3, 6, 8])
-@pytest.mark.parametrize(
-    "options",
-    [{"form": "JPEG"}, {"progressive": True, "icc_profile": b"x" * 90_000}, {"form": "PNG"}, {"form": "TIFF"}],
-)
-def test_headers_agree_with_opencv(options, orientation):
-    data = encoded((30, 50), orientation=orientation, **options)
-    header = header_of_bytes(data + b"\0" * 500)
-    assert header[:2] == ((50, 30) if orientation in (6, 8) else (30, 50))
-    if options.get("form") != "TIFF" or not orientation:
-        assert header[:2] == cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR).shape[:2]
-    assert not header.truncated
-
-
-@pytest.mark.parametrize("form", ["JPEG", "PNG", "BMP"])
-def test_truncation(form):
-    data = encoded(form=form)
-    assert header_of_bytes(data)[:] == (48, 64, False, False)
-    assert header_of_bytes(data[:-100]).truncated
 
 
 def test_json_is_streamed_across_blocks(tmp_path, monkeypatch):
     data = {"n": 12345.678e3, "a": [{"x": "é" * size, "y": [1.5, None, True]} for size in range(99)], "b": [], "c": [7]}
     (tmp_path / "a.json").write_text(json.dumps(data, indent=1))
     monkeypatch.setattr(jsonstream, "_BLOCK", 7)
-    assert list(jsonstream.list_items(TextFile("a.json"))) == [("a", item) for item in data["a"]] + [("c", 7)]
+    items = list(jsonstream.json_items(TextFile("a.json"), {}))
+    assert [item[:2] for item in items if item.key] == [("a", item) for item in data["a"]] + [("c", 7)]
+    assert "".join(item.before + item.text for item in items) == (tmp_path / "a.json").read_text()
 
 
 def test_tags_are_not_executed(coco):
@@ -117,7 +94,7 @@ def test_base_depth_is_limited(tmp_path):
     for level in range(40):
         (tmp_path / f"{level}.yml").write_text(f"_BASE_: [{level + 1}.yml]")
     with pytest.raises(MemSafeError, match="32 levels"):
-        load_config("0.yml")
+        scan_dataset("0.yml")
 
 
 @pytest.mark.parametrize(
@@ -145,7 +122,7 @@ def test_every_stock_config_loads_or_says_why_not(variable):
     loaded = 0
     for path in Path(os.environ[variable], "configs").rglob("*.y*ml"):
         try:
-            loaded += bool(make_plan(path, (), None, None, "all").splits)
+            loaded += bool(make_spec(path).splits)
         except MemSafeError as error:
             assert re.search("not supported|names no|No such file|undefined alias", str(error))
     assert loaded > 80

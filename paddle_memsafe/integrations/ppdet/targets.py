@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ...masks.deferred import DeferredMasks
-from ...scan.resize import reaches_a_resize, transforms_of
+from ...scan.frontends.ppdet.transforms import reaches_a_resize
+from ...scan.resize import transforms_of
 from .. import state
 from ..patching import Patch, rebound
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
 from ...errors import warn_once
+from ...scan import frontends
+from ...scan.config import Tagged
 from .. import state
 from ..patching import Patch
 from ..preflight import preflight
@@ -74,7 +77,7 @@ def _watched(name: str, loop: Callable[..., Any], trainer: Any, /, *args: Any, *
                 watch.recorder.scalars = functools.partial(_write_scalars, writer)
             if name == "train":
                 validates = args[0] if args else kwargs.get("validate")
-                preflight(_plain(trainer.cfg), "ppdet", ["train", "eval"] if validates else ["train"])
+                preflight(frontends.ppdet, _plain(trainer.cfg), "ppdet", ["train", "eval"] if validates else ["train"])
             # Stock predicts with gradients on, and so holds every activation of a step.
             with paddle.no_grad() if name == "predict" and state.active("paste")() else nullcontext():
                 return loop(*args, **kwargs)
@@ -85,7 +88,8 @@ def _plain(cfg: Any) -> dict[str, Any]:
     values = {key: value for key, value in cfg.items() if not isinstance(value, dict) or value}
     for key in ("TrainDataset", "EvalDataset"):
         if not isinstance(dataset := values.get(key, {}), dict):
-            values[key] = {**vars(dataset), "name": type(dataset).__name__}
+            arguments = inspect.signature(type(dataset).__init__).parameters.keys() & vars(dataset).keys()
+            values[key] = Tagged({name: vars(dataset)[name] for name in sorted(arguments)}, name=type(dataset).__name__)
     return values
 
 

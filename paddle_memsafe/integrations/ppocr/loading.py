@@ -7,13 +7,15 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ...costs import is_blown_up, text_detector
+from ...costs import is_blown_up
 from ...errors import BudgetError, log
 from ...findings import Finding
 from ...guards.tiles import capped_size
 from ...monitor.board import Board
 from ...probes.device import Device
-from ...scan.resize import resize_rule
+from ...scan.config import Config
+from ...scan.frontends.ppocr.datasets import detector_of
+from ...scan.frontends.ppocr.transforms import det_resize_for_test
 from ...settings import Budget
 from .. import state
 from ..patching import Patch
@@ -36,18 +38,18 @@ def set_limits(loader: Any) -> None:
 
 def _limits(workers: int) -> tuple[int, int]:
     """The most pixels that the host can prepare, and about how many the network can take."""
-    device, architecture = Device(), job.config.get("Architecture") or {}
+    device = Device()
     host, room = device.host.room(), device.room()
-    network = text_detector(*(str((architecture.get(part) or {}).get("name")) for part in ("Backbone", "Neck")))
+    network = detector_of(Config(dict(job.config)))
     budget = state.settings().budget.resolve(room.total, room.free)
     # An rlimit is each worker's own; RAM is shared between them.
     share = Budget().resolve(host.total, host.free) // (1 if host.source.startswith("RLIMIT") else max(1, workers))
-    return share // _PREPARING, budget // network.peak(device.kind, 1)
+    return share // _PREPARING, network.pixels_within(device.kind, budget)
 
 
 def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
     source = data["image"].shape[:2]
-    size = resize_rule([("DetResizeForTest", vars(self))], True, "DetResizeForTest")(source)
+    size = det_resize_for_test(source, vars(self))
     pixels = size[0] * size[1]
     if pixels <= _STRIP_PIXELS:
         return stock(self, data)

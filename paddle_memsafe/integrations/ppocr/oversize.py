@@ -167,7 +167,7 @@ class _Guard:
                 break
         paddle.set_rng_state(random_state)
         per_pixel *= _GPU_ALLOWANCE if self._device.kind == "gpu" else 1
-        return per_pixel or SERVER_DETECTOR.peak(self._device.kind, 1)
+        return per_pixel or SERVER_DETECTOR.per_pixel(self._device.kind)
 
     def _in_parts(self, forward: Callable[[Any], Any], image: Any, most: int, mode: str, sample: object) -> Any:
         """`sample` is None if the loader has already counted it as capped."""

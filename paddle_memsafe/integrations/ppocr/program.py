@@ -14,6 +14,7 @@ from ...diagnose.messages import shortage_of
 from ...errors import log
 from ...monitor.board import Board
 from ...monitor.census import named_roots
+from ...scan import frontends
 from .. import state
 from ..patching import Patch
 from ..preflight import preflight
@@ -73,7 +74,7 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             if job.watch.recorder and given.get("log_writer"):
                 job.watch.recorder.scalars = functools.partial(_write_scalars, given["log_writer"])
             datasets = [getattr(given[f"{name}_dataloader"], "dataset", None) for name in ("train", "valid")]
-            preflight(dict(job.config), "ppocr", ["train", "eval"], datasets)
+            preflight(frontends.ppocr, dict(job.config), "ppocr", ["train", "eval"], datasets)
             return stock(**given)
     finally:
         job.training = job.epoch = None

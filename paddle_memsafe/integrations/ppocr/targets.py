@@ -12,7 +12,6 @@ import numpy as np
 
 from ...findings import Finding
 from ...guards.border_map import draw_border, drawable
-from ...scan.files import far_outside
 from ...scan.labels import Polygon
 from .. import state
 from ..patching import Patch, rebound
@@ -38,7 +37,7 @@ def _encode_label(stock: Callable[..., Any], self: Any, data: dict[str, Any]) ->
         areas = np.abs((xs * np.roll(ys, 1, axis=1) - ys * np.roll(xs, 1, axis=1)).sum(axis=1))
     if not (np.isfinite(areas) & (areas > 0)).all():
         report_once(Finding("bad-label", "warning", f"A polygon has no area or holds NaN, {_SKIPPED}.", _SCAN, sample))
-    elif far_outside(Polygon([xs.min(), xs.max()], [ys.min(), ys.max()]), image.shape[:2]):
+    elif Polygon([xs.min(), xs.max()], [ys.min(), ys.max()]).is_far_outside(image.shape[:2]):
         message = f"A polygon reaches {np.abs(polygons).max():g} px, far outside this image. Its targets are bounded."
         report_once(Finding("polygon-too-large", "warning", message, _SCAN, sample))
     return result

@@ -1,6 +1,6 @@
-"""Readers of label files. Each streams `Sample`s, and none touches an image."""
+"""Readers of label files. Each streams `Sample`s, and none opens an image."""
 
-from .sample import Polygon, Sample, Source
-from .sources import detect_format, read_samples
+from .formats import detect_format, read_samples
+from .sample import FileQuirk, LabelFormat, Polygon, PolygonUse, Sample, Source
 
-__all__ = ["Polygon", "Sample", "Source", "detect_format", "read_samples"]
+__all__ = ["FileQuirk", "LabelFormat", "Polygon", "PolygonUse", "Sample", "Source", "detect_format", "read_samples"]

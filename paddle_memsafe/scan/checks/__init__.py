@@ -1,0 +1,1 @@
+"""What is checked of each sample: its files, and its memory."""

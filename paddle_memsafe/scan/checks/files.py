@@ -1,0 +1,126 @@
+"""Checks that a sample's label is sound, and that its image is there and can be decoded."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...errors import MemSafeError
+from ...terms import Code, Severity
+from ..headers import Header, header_of_bytes, header_of_file
+from ..labels import LabelFormat, Sample, Source
+from ..labels.paths import FoundPath
+from ..spec import Fix
+
+__all__ = ["CheckedFile", "Fault", "check_file", "place_of"]
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]{1,15}://", re.I)
+_MOST_PIXELS = 1 << 30
+
+
+class Fault(NamedTuple):
+    """A finding about one sample, before its path and its fix are filled in."""
+
+    code: Code
+    severity: Severity
+    message: str
+    fix: Fix | None = None
+    """None where the remedy is to correct the sample or to leave it out."""
+    bytes: int | None = None
+
+
+_IS_URL = Fault(
+    Code.MISSING_FILE,
+    Severity.WARNING,
+    "This is a URL. It was not fetched, so its size is unknown; only PaddleOCR 3.7 reads URLs.",
+)
+_IS_MISSING = Fault(
+    Code.MISSING_FILE,
+    Severity.ERROR,
+    "There is no such file. The trainer goes on without it, which skews the metric in evaluation.",
+)
+_CUT_AND_DECODED = Fault(
+    Code.TRUNCATED_IMAGE,
+    Severity.WARNING,
+    "The file is cut off. OpenCV decodes what is there, and leaves the rest grey.",
+)
+_CUT_AND_REFUSED = Fault(Code.TRUNCATED_IMAGE, Severity.ERROR, "The file is cut off, and OpenCV cannot decode it.")
+_KEEP_THE_FILE = Fix("The file is sound: convert it to PNG or JPEG, or install an OpenCV that reads it.")
+
+
+@dataclass
+class CheckedFile:
+    path: str | None
+    faults: list[Fault]
+    header: Header | None = None
+    """None if the image cannot be loaded."""
+    found: FoundPath | None = None
+    """Set if the image is not where its label says."""
+
+
+def place_of(sample: Sample, source: Source) -> str:
+    """Where a sample's label is written."""
+    return (sample.label_file or source.labels or source.images) + (f" line {sample.line}" if sample.line else "")
+
+
+def check_file(sample: Sample, source: Source) -> CheckedFile:
+    checked = CheckedFile(sample.name, [])
+    if sample.problem:
+        place = place_of(sample, source)
+        message = f"{sample.problem}." if sample.problem.startswith(place) else f"{place}: {sample.problem}."
+        severity = Severity.WARNING if sample.tolerated else Severity.ERROR
+        checked.faults.append(Fault(Code.BAD_LABEL, severity, message, Fix(sample.advice) if sample.advice else None))
+    if sample.name is None or (source.format is LabelFormat.LMDB and sample.data is None):
+        return checked
+    if "://" in sample.name and _URL.match(sample.name):
+        checked.faults.append(_IS_URL)
+        return checked
+    try:
+        header = _read_header(sample.name, sample, source, checked)
+    except FileNotFoundError:
+        checked.faults.append(_IS_MISSING)
+    except MemSafeError as error:
+        checked.faults.append(Fault(Code.UNREADABLE_IMAGE, Severity.ERROR, f"The image cannot be read: {error}."))
+    else:
+        _check_header(header, sample, checked)
+    return checked
+
+
+def _read_header(name: str, sample: Sample, source: Source, checked: CheckedFile) -> Header:
+    if sample.data is not None:
+        checked.path = sample.label_file or name
+        return header_of_bytes(sample.data)
+    checked.path = source.paths.as_written(name)
+    try:
+        return header_of_file(checked.path)
+    except FileNotFoundError:
+        checked.found = source.paths.search(name) if "/" in name or "\\" in name else None
+        if checked.found is None:
+            raise
+    checked.path = checked.found.path
+    return header_of_file(checked.path)
+
+
+def _check_header(header: Header, sample: Sample, checked: CheckedFile) -> None:
+    faults, pixels = checked.faults, header.height * header.width
+    if pixels > _MOST_PIXELS:
+        message = f"Its header says {header.width}x{header.height}, and OpenCV refuses more than 2^30 pixels."
+        faults.append(Fault(Code.INPUT_TOO_LARGE, Severity.ERROR, message, bytes=3 * pixels))
+        return
+    checked.header = header
+    if header.truncated:
+        faults.append(_CUT_AND_DECODED if header.decodable else _CUT_AND_REFUSED)
+    elif not header.decodable:
+        faults.append(Fault(Code.UNREADABLE_IMAGE, Severity.ERROR, header.note or "", _KEEP_THE_FILE))
+    elif header.note:
+        faults.append(
+            Fault(Code.UNSUPPORTED, Severity.INFO, header.note, Fix("None, if the trainer loads it rightly."))
+        )
+    if sample.declared and sample.declared != header[:2]:
+        turned = " after its EXIF rotation" if header.rotated else ""
+        message = (
+            f"The labels say {sample.declared[1]}x{sample.declared[0]}, but the file is "
+            f"{header.width}x{header.height}{turned}, so its boxes and masks may not line up with it."
+        )
+        faults.append(Fault(Code.SIZE_MISMATCH, Severity.WARNING, message))

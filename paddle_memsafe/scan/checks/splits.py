@@ -1,0 +1,145 @@
+"""Runs every check over one data set, and those checks that concern the set as a whole."""
+
+from __future__ import annotations
+
+import os
+import statistics
+from array import array
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ...errors import MemSafeError
+from ...findings import Finding
+from ...sizes import format_bytes
+from ...terms import Code, Severity
+from ..labels import Sample, Source, read_samples
+from ..resize import Size
+from ..spec import Fix, ScanSpec, Split
+from .estimates import Site, WorstEstimates
+from .files import Fault, check_file
+from .memory import Limits, MemoryChecks, TooManyBoxes
+from .sources import SourceFindings
+
+__all__ = ["Progress", "SplitResult", "scan_split"]
+
+Progress = Callable[[Source, int], "bool | None"]
+"""Hears now and then how many samples of a source are done. It may return True to leave the rest unread."""
+_PROGRESS_EVERY = 512
+_MANY_BOXES = 500
+_BATCHES_PER_WORKER = 2  # that a loader keeps ready
+_FIX_THE_FILE = Fix("Correct the file, or its path in the config. Relative paths start at the current folder.")
+
+
+@dataclass
+class SplitResult:
+    name: str
+    samples: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    refusals: list[str] = field(default_factory=list)
+    """Why label files could not be read."""
+    not_examined: list[str] = field(default_factory=list)
+    largest_image: Size = (0, 0)
+    peaks: array[float] = field(default_factory=lambda: array("d"))
+    """The predicted peak of each sample."""
+    worst: WorstEstimates = field(default_factory=WorstEstimates)
+    guarded: Counter[str] = field(default_factory=Counter)
+    """Samples that would be findings but for a guard, by that guard's setting."""
+
+
+def scan_split(spec: ScanSpec, split: Split, limits: Limits, progress: Progress) -> SplitResult:
+    scanner = _SplitScanner(spec, split, limits)
+    found = [scanner.read(source, progress) for source in split.sources]
+    scanner.check_crowded_images()
+    scanner.check_shared_memory()
+    for source_findings in found:
+        scanner.result.findings += source_findings.finish()
+    return scanner.result
+
+
+class _SplitScanner:
+    def __init__(self, spec: ScanSpec, split: Split, limits: Limits) -> None:
+        self._spec = spec
+        self._split = split
+        self._limits = limits
+        self._memory = MemoryChecks(spec, split, limits)
+        self._box_counts = array("l")
+        self._crowded: list[tuple[SourceFindings, Sample, str]] = []
+        self.result = SplitResult(split.name)
+
+    def read(self, source: Source, progress: Progress) -> SourceFindings:
+        found, count = SourceFindings(self._spec, self._split, source), 0
+        name = source.labels or source.images
+        try:
+            if source.images and not os.path.isdir(source.images):
+                raise MemSafeError(f"{source.images}: no such folder")
+            for count, sample in enumerate(read_samples(source), 1):
+                self._check(sample, source, found)
+                if count % _PROGRESS_EVERY == 0 and progress(source, count):
+                    self.result.not_examined.append(f"{name} after its first {count:,} samples")
+                    break
+            if not count:
+                raise MemSafeError(f"{name} holds no images")
+        except MemSafeError as error:
+            self.result.refusals.append(str(error))
+            self.result.not_examined.append(f"the rest of {name}" if count else name)
+            exists = all(os.path.exists(path) for path in (source.images, source.labels) if path)
+            code = Code.BAD_LABEL if exists else Code.MISSING_FILE
+            found.add(Fault(code, Severity.ERROR, f"{error}.", _FIX_THE_FILE), Sample(None), name)
+            found.sound_samples = 0  # `mend` would stop at the same place
+        self.result.samples += count
+        return found
+
+    def _check(self, sample: Sample, source: Source, found: SourceFindings) -> None:
+        result, checked = self.result, check_file(sample, source)
+        path, faults = checked.path, checked.faults
+        if path and checked.header:
+            size = checked.header.height, checked.header.width
+            if size[0] * size[1] > result.largest_image[0] * result.largest_image[1]:
+                result.largest_image = size
+            found.found_as_written += checked.found is None
+            peak = 0
+            for estimate, fault in self._memory.check(sample, source, path, size):
+                result.worst.add(estimate)
+                if estimate.bytes > peak and estimate.site is not Site.INPUT:
+                    peak = estimate.bytes
+                if estimate.guard:
+                    result.guarded[estimate.guard] += 1
+                if fault:
+                    faults.append(fault)
+            result.peaks.append(peak)
+            if sample.instances and self._split.trains:
+                self._box_counts.append(sample.instances)
+                if sample.instances >= _MANY_BOXES:
+                    self._crowded.append((found, Sample(None, sample.line, instances=sample.instances), path))
+        found.sound_samples += all(fault.fix for fault in faults)
+        for fault in faults:
+            if fault.code is Code.UNREADABLE_IMAGE and checked.header and not self._spec.trainer:
+                fault = fault._replace(severity=Severity.WARNING)  # another OpenCV may do the reading
+            found.add(fault, sample, path)
+
+    def check_crowded_images(self) -> None:
+        usual = statistics.median_low(self._box_counts) if self._crowded else 0
+        fix = TooManyBoxes.above(max(_MANY_BOXES - 1, 10 * usual))
+        for found, sample, path in self._crowded:
+            if (sample.instances or 0) > 10 * usual:
+                message = (
+                    f"It has {sample.instances:,} boxes, where the median image has {usual:,}. Matching anchors to "
+                    "boxes takes memory in proportion, so training peaks on this image."
+                )
+                found.add(Fault(Code.DENSE_GROUND_TRUTH, Severity.WARNING, message, fix), sample, path)
+
+    def check_shared_memory(self) -> None:
+        split, free, inputs = self._split, self._limits.shared_memory, self.result.worst.at(Site.INPUT)
+        if not (split.shared_memory_key and split.resize and inputs) or free is None or split.resize.unknown:
+            return
+        needed = split.workers * _BATCHES_PER_WORKER * split.batch_size * inputs[0].bytes
+        if needed > free >= split.least_shared_memory:
+            fix = self._spec.fix_with(f"{split.shared_memory_key}=false")
+            message = (
+                f"The {split.workers} {split.name} workers can queue an estimated {format_bytes(needed)} of batches, "
+                f"but /dev/shm has {format_bytes(free)} free. They would die of a bus error. "
+                "Docker's --shm-size raises it."
+            )
+            finding = Finding(Code.SHARED_MEMORY, Severity.ERROR, message, fix.text, None, needed, fix.details)
+            self.result.findings.append(finding)

@@ -1,0 +1,67 @@
+"""A frontend turns one trainer's config into a `ScanSpec`. Nothing else in the scanner tells trainers apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from ...errors import MemSafeError
+from ...settings import Settings
+from ...terms import Code, Phase
+from ..command import parse_trainer_words
+from ..config import Config
+from ..spec import ScanSpec
+from . import ppdet, ppocr
+from .foreign import refuse_foreign_config
+
+__all__ = ["FRONTENDS", "Frontend", "describe", "spec_for_config"]
+
+
+class Frontend(Protocol):
+    """What a frontend's module provides."""
+
+    NAME: str
+    FLAGS: dict[str, int | str]
+    """The flags of the trainer's scripts, besides `-c` and `-o`, and how many values each takes."""
+
+    def recognises(self, config: Config) -> bool:
+        """Whether a config file, as it stands, is this trainer's."""
+
+    def load(self, config: Config, spec: ScanSpec) -> None:
+        """Merge further files and the command line into `config`, as the trainer does."""
+
+    def describe(self, config: Config, spec: ScanSpec, splits: Sequence[str]) -> None:
+        """Fill in `spec` from the merged config."""
+
+
+FRONTENDS: list[Frontend] = [ppocr, ppdet]
+"""In the order in which they are asked. PaddleDetection's configs have no key in common, so it takes the rest."""
+
+
+def spec_for_config(path: str | Path, options: Sequence[str], words: Sequence[str], splits: Sequence[str]) -> ScanSpec:
+    """`options` are the `-o` words, and `words` whatever else was pasted from the trainer's command line."""
+    config = Config.from_file(path)
+    refuse_foreign_config(config)
+    frontend = next(frontend for frontend in FRONTENDS if frontend.recognises(config))
+    spec = ScanSpec(frontend.NAME)
+    spec.command = parse_trainer_words(config.path, options, words, frontend.NAME, frontend.FLAGS)
+    frontend.load(config, spec)
+    if "memsafe" in config.values or "memsafe_hook" in config.values:
+        try:
+            spec.settings = Settings.of(config.values.get("memsafe"))
+        except MemSafeError as error:
+            raise MemSafeError(f"{config.path}: {error}") from None
+    return describe(frontend, config, spec, splits)
+
+
+def describe(frontend: Frontend, config: Config, spec: ScanSpec, splits: Sequence[str]) -> ScanSpec:
+    """Complete a spec from a merged config, which may be that of a running trainer."""
+    frontend.describe(config, spec, splits)
+    if not spec.splits:
+        reasons = " ".join(finding.message for finding in spec.findings if finding.code == Code.UNSUPPORTED)
+        trainers = " or ".join(sorted(frontend.NAME for frontend in FRONTENDS))
+        reasons = reasons or f"it names no {' or '.join(splits)} data set of {trainers}."
+        raise MemSafeError(f"{config.path}: {reasons} Its images can be scanned with: paddle-memsafe scan --images DIR")
+    spec.not_examined += [f"the {name} data set" for name in (Phase.TRAIN, Phase.EVAL) if name not in splits]
+    return spec

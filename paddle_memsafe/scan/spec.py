@@ -1,0 +1,112 @@
+"""What is to be scanned, and the model that it is held against. A frontend makes this; the checks read nothing else."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..costs import MaskHead, Network
+from ..findings import Finding
+from ..settings import Settings
+from ..terms import Code, Severity
+from .command import TrainerCommand
+from .labels import FileQuirk, Source
+from .labels.paths import Detour
+from .resize import ResizeRule
+
+__all__ = ["Fix", "QuirkEffect", "ScanSpec", "Split"]
+
+
+class Fix(NamedTuple):
+    text: str
+    details: Mapping[str, Any] = {}
+    """Further keys for the finding's JSON, such as the `-o` words on their own."""
+
+
+class QuirkEffect(NamedTuple):
+    """What a trainer does with a label file that has some quirk."""
+
+    text: str
+    """A sentence, such as "PaddleOCR reads none of it."."""
+    severity: Severity
+
+
+@dataclass
+class Split:
+    """One data set and its loader. A check whose fields are not set does not apply to it."""
+
+    name: str
+    sources: Sequence[Source]
+    quirk_effects: Mapping[FileQuirk | Detour, QuirkEffect] = field(default_factory=dict)
+    labels_option: Callable[[Source, str], str] | None = None
+    """The `-o` word that puts another label file in place of a source's."""
+    images_option: Callable[[str], str] | None = None
+    """The `-o` word that names another image folder."""
+    resize: ResizeRule | None = None
+    resize_option: Callable[[int], str] | None = None
+    """The `-o` word that limits the input's long side, where no guard bounds the input."""
+    batch_size: int = 1
+    trains: bool = False
+    """Whether targets are made from its labels."""
+    network: Network | None = None
+    """Set where each sample's evaluation step is estimated."""
+    oversize_guarded: bool = False
+    """Whether the `oversize` setting covers this network."""
+    mask_head: MaskHead | None = None
+    most_instances: int = 100
+    draws_border_maps: bool = False
+    mask_size: ResizeRule | None = None
+    """The size at which ground-truth masks are drawn, if they are."""
+    masks_boundable: bool = False
+    workers: int = 0
+    shared_memory_key: str | None = None
+    """The config key that stops batches from travelling through /dev/shm, if they do."""
+    least_shared_memory: int = 0
+    """With less than this free, the trainer stops using /dev/shm by itself."""
+    planes: int = 3
+    """Float32 values that a sample carries for each input pixel."""
+
+
+@dataclass
+class ScanSpec:
+    trainer: str | None
+    """Its name, for display. None where there is no config."""
+    model: str = ""
+    splits: list[Split] = field(default_factory=list)
+    settings: Settings | None = None
+    """None for a stock run."""
+    guard_keys: Sequence[str] = ()
+    """The settings that matter to this trainer."""
+    use_gpu: bool | None = None
+    command: TrainerCommand = field(default_factory=TrainerCommand)
+    findings: list[Finding] = field(default_factory=list)
+    """Those about the config itself."""
+    not_examined: list[str] = field(default_factory=list)
+    """What the verdict must not be taken to cover, each as a noun phrase."""
+    caveat: str = ""
+    """Said after each prediction that rests on the cautious case."""
+
+    @property
+    def is_protected(self) -> bool:
+        return bool(self.settings and self.settings.enable)
+
+    def guard(self, key: str) -> str:
+        """The value of a guard's setting in this run."""
+        return str(getattr(self.settings, key)) if self.is_protected else "off"
+
+    def fix_with(self, *options: str, protected: bool = False) -> Fix:
+        """The trainer's command with these `-o` words. `protected` starts it through `paddle-memsafe run`."""
+        if protected and self.settings and not self.settings.enable:
+            options = ("memsafe.enable=true", *options)
+        launcher = "paddle-memsafe run" if protected or self.is_protected else "python"
+        return Fix(f"{launcher} {self.command.with_options(options)}", {"options": list(options)})
+
+    def add_finding(self, code: Code, severity: Severity, message: str, fix: Fix, sample: str | None = None) -> None:
+        self.findings.append(Finding(code, severity, message, fix.text, sample, details=fix.details))
+
+    def skip_dataset(self, key: str, kind: str) -> None:
+        """Note a data set of a kind that the scanner does not read."""
+        message = f"{key} is a {kind}, which is not supported, so it was not scanned."
+        self.add_finding(Code.UNSUPPORTED, Severity.INFO, message, Fix("paddle-memsafe scan --images DIR"))
+        self.not_examined.append(f"{key} (a {kind})")

@@ -13,9 +13,12 @@ class Allocator:
 
     def __init__(self, paddle: Any) -> None:
         self._cuda = paddle.device.cuda
-        self._host_now = paddle.base.core.host_memory_stat_current_value
-        self._host_highest = paddle.base.core.host_memory_stat_peak_value
+        core = paddle.framework.core  # the one name for it that Paddle 2.5 (`fluid.core`) shares with later releases
+        self._host_now = core.host_memory_stat_current_value
+        self._host_highest = core.host_memory_stat_peak_value
         kind, _, index = paddle.get_device().partition(":")
+        self.device_kind: str = kind
+        """`cpu`, `gpu`, or a kind whose own memory is not counted here, such as `npu` or `xpu`."""
         self.gpu = int(index) if kind == "gpu" else None
         """The CUDA ordinal in use. It is passed to every call, since a new thread's current device is always 0."""
         self._forgotten: dict[str, int] = {}
@@ -23,7 +26,7 @@ class Allocator:
     @classmethod
     def find(cls) -> Allocator | None:
         paddle = sys.modules.get("paddle")
-        return cls(paddle) if hasattr(paddle, "base") else None
+        return cls(paddle) if hasattr(paddle, "get_device") else None
 
     def sizes(self) -> dict[str, int]:
         """The sizes now.

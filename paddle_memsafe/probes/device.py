@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ..errors import warn_once
 from ..sizes import GIB, MIB
 from .allocator import Allocator
 from .host import HostProbe, Room
@@ -20,7 +21,7 @@ class Device:
     def __init__(self) -> None:
         self._paddle = sys.modules["paddle"]
         self._allocator = Allocator(self._paddle)
-        self.kind = "cpu" if self._allocator.gpu is None else "gpu"
+        self.kind = self._allocator.device_kind
         self.host = HostProbe()
         self._card = None if self._allocator.gpu is None else Card.find(self._allocator.gpu)
 
@@ -50,7 +51,16 @@ class Device:
 
         Paddle's own peak shows that only when it is the highest yet, and must not be reset. So the count is also read
         after each of `layers`, and from a thread, which sees the buffers that live only inside an operator.
+
+        On a device other than a CPU or a GPU this returns 0 without running `call`, and the caller must assume a
+        cautious figure. The host's count would miss nearly everything that the call allocates there.
         """
+        if self.kind not in ("cpu", "gpu"):
+            warn_once(
+                f"memory on this {self.kind.upper()} cannot be measured, so the heaviest known model is assumed; "
+                "set memsafe.budget to what the device has free"
+            )
+            return 0
         kind, allocator = self.kind, self._allocator
         start, old_peak = allocator.sizes()[kind], allocator.peaks()[kind]
         seen, done = {start}, threading.Event()

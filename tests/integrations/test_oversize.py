@@ -138,6 +138,15 @@ def test_measuring_disturbs_nothing_and_sees_below_an_earlier_peak(tmp_path):
         evaluate(tmp_path, model)
 
 
+def test_an_npu_is_priced_as_the_heaviest_detector(tmp_path, monkeypatch):
+    write_config(tmp_path, [(736, 736)])
+    paddle_memsafe.enable(budget="400MiB", oversize="error")
+    assert evaluate(tmp_path)[0]["hmean"] == 1
+    monkeypatch.setattr(paddle, "get_device", lambda: "npu:0")
+    with pytest.raises(BudgetError, match=r"needs an estimated 2\.\d+ GiB"):
+        evaluate(tmp_path)
+
+
 class ByRatios:
     """Maps boxes back as EAST, SAST, PSE and FCE do: by the ratios in `shape_list`."""
 

@@ -53,3 +53,12 @@ def test_the_end_of_an_epoch_is_no_spike(tmp_path):
             for batch in paddle.io.DataLoader(Images()):
                 run.step("train", shape=batch)
     assert run.findings == []
+
+
+@pytest.mark.parametrize("device", ["npu:0", "xpu:1"])
+def test_the_host_is_not_measured_for_another_device(monkeypatch, capsys, device):
+    layer = paddle.nn.Identity()
+    monkeypatch.setattr(paddle, "get_device", lambda: device)
+    assert Device().kind == device[:3]
+    assert Device().peak_of(lambda: layer(floats(8 * MIB)), [layer]) == 0
+    assert "set memsafe.budget" in capsys.readouterr().err

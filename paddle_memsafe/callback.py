@@ -109,7 +109,7 @@ class MemSafeCallback(Callback):
             # Hooks see neither the batch nor an exception, so the steps themselves are wrapped.
             for phase in ("train", "eval", "predict"):
                 step = functools.partial(self._step, getattr(self.model, f"{phase}_batch"), phase)
-                scope.enter_context(patching.swapped(self.model, f"{phase}_batch", step))
+                scope.enter_context(patching.temporary_attr(self.model, f"{phase}_batch", step))
             self._loop, self._epoch, self._scope = loop, None, scope.pop_all()
         self._frame = next(
             (frame for frame in _stack() if frame.f_code.co_name in ("fit", "evaluate", "predict")), None

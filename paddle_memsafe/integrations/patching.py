@@ -9,24 +9,30 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ..errors import warn_once
+from .unprotected import report_unprotected
 
 __all__ = [
     "Patch",
+    "UnrecognisedCode",
     "before_import",
     "catch_up",
+    "global_of",
     "install",
     "install_on",
     "installed",
-    "rebound",
     "remove",
     "stock_models",
-    "swapped",
+    "temporary_attr",
     "uninstall",
+    "with_globals",
 ]
+
+
+class UnrecognisedCode(Exception):
+    """Raised by a wrapper, before it has changed anything, to have stock code run instead, with one warning."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +161,7 @@ def stock_models() -> Iterator[None]:
 
 
 @contextmanager
-def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
+def temporary_attr(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Give a module or an object another attribute for the length of one call."""
     attributes = vars(owner)
     had, old = name in attributes, attributes.get(name)
@@ -169,11 +175,38 @@ def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
             del attributes[name]
 
 
-def rebound(function: Any, **names: Any) -> Callable[..., Any]:
-    """A copy of `function` to which some global names mean something else. Other callers are not affected."""
-    function = inspect.unwrap(function)
-    scope = {**function.__globals__, **names}
-    return FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
+def global_of(function: Any, name: str) -> Any:
+    """What a global name means in the body of `function`, which may be decorated."""
+    return inspect.unwrap(function).__globals__[name]
+
+
+def with_globals(function: Any, **names: Any) -> Callable[..., Any]:
+    """A copy of `function` in whose body some global names mean something else. Other callers are not affected.
+
+    Decorators such as `@paddle.no_grad()` are kept: each is copied too, and made to call the copy of what it wraps.
+    That needs a decorator that holds its function in a closure, as most do. Any other raises `UnrecognisedCode`.
+    """
+    if not inspect.isfunction(function):
+        raise UnrecognisedCode(f"{function!r} is not a plain function")
+    scope, closure = function.__globals__, function.__closure__ or ()
+    wrapped = getattr(function, "__wrapped__", None)
+    if wrapped is None:
+        scope = {**scope, **names}
+    elif any(_holds(cell, wrapped) for cell in closure):
+        inner = with_globals(wrapped, **names)
+        closure = tuple(CellType(inner) if _holds(cell, wrapped) else cell for cell in closure)
+    else:
+        raise UnrecognisedCode(f"the decorator of {function.__qualname__} cannot be copied")
+    duplicate = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, closure)
+    duplicate.__kwdefaults__ = function.__kwdefaults__
+    return duplicate
+
+
+def _holds(cell: CellType, value: Any) -> bool:
+    try:
+        return cell.cell_contents is value
+    except ValueError:  # the cell's variable was never assigned
+        return False
 
 
 def _apply(patch: Patch, module: ModuleType) -> None:
@@ -183,10 +216,16 @@ def _apply(patch: Patch, module: ModuleType) -> None:
     if stock is None and patch.optional:
         return
     if stock is None or not _recognised(patch, stock):
-        warn_once(f"{patch.module}.{patch.target} is not code this version knows, so it is left alone. "
-                  f"Unprotected: {patch.protects}.")  # fmt: skip
+        _report_refusal(patch)
         return
     _replace(patch, owner, name)
+
+
+def _report_refusal(patch: Patch) -> None:
+    report_unprotected(
+        f"{patch.module}.{patch.target} is not code this version knows, so it is left alone. "
+        f"Unprotected: {patch.protects}."
+    )
 
 
 def _replace(patch: Patch, owner: Any, name: str) -> None:
@@ -197,7 +236,10 @@ def _replace(patch: Patch, owner: Any, name: str) -> None:
     @functools.wraps(stock)
     def replacement(*args: Any, **kwargs: Any) -> Any:
         if patch in _patches and patch.when():
-            return patch.wrapper(stock, *args, **kwargs)
+            try:
+                return patch.wrapper(stock, *args, **kwargs)
+            except UnrecognisedCode:
+                _report_refusal(patch)
         return stock(*args, **kwargs)
 
     applied = _Applied(

@@ -24,6 +24,7 @@ from paddle_memsafe.sizes import GIB, MIB
 from tests.support.det_inprocess import assert_same_results, trainer_for
 from tests.support.det_project import HUNDRED_DETECTIONS, PHOTO, run_tool, write_config
 from tests.support.process import CLI, SUPPORT, python
+from tests.support.reports import as_json, only
 from tests.support.shapes import write_shapes
 
 pytestmark = pytest.mark.trainer
@@ -35,6 +36,7 @@ NEEDS = {
     "mask-dino": "transformers/mask_dino_transformer.py",
     "mask-rtdetr": "transformers/mask_rtdetr_transformer.py",
     "ppyoloe": "heads/ppyoloe_ins_head.py",
+    "ppyoloe-exported": "heads/ppyoloe_ins_head.py",
 }
 
 
@@ -51,7 +53,7 @@ def run_head(folder, name, size, *modes, **options):
 @pytest.mark.parametrize("name", NEEDS)
 def test_head_equals_stock(tmp_path, name):
     # Untrained PP-YOLOE has whole patches that tie with the threshold, so those pixels are found instead of counted.
-    bounds = ["stock+1e-4", "stock-1e-4"] if name == "ppyoloe" else []
+    bounds = ["stock+1e-4", "stock-1e-4"] if name.startswith("ppyoloe") else []
     run = run_head(tmp_path, name, (301, 449), "stock", "rle", "chunk", *bounds)
     report = json.loads(Path(run.result).read_text())
     stock, limits = report.pop("stock"), [report.pop(mode)["results"] for mode in bounds]
@@ -92,6 +94,13 @@ def test_an_unknown_head_gets_one_warning(project, tmp_path, capsys):
         trainer.model.mask_post_process = lambda masks, *_: paddle.ones([len(masks), 128, 192], "int32")
         trainer.evaluate()
     assert capsys.readouterr().err.count("Unprotected") == 1
+
+
+def test_a_static_graph_is_recorded_as_unprotected(project, tmp_path):
+    paddle_memsafe.enable()
+    with trainer_for(write_config(project, tmp_path), "eval", to_static=True) as trainer:
+        trainer.evaluate()
+    assert "to_static" in only(as_json("report", tmp_path / "memsafe"), "unprotected")["message"]
 
 
 def test_predict_saves_and_draws_the_same_as_stock(project, tmp_path, monkeypatch):

@@ -126,6 +126,7 @@ MODELS = {
         },
     },
 }
+MODELS["ppyoloe-exported"] = MODELS["ppyoloe"]
 
 
 def build(name):
@@ -140,6 +141,9 @@ def build(name):
     np.random.seed(0)
     model = create(MODELS[name]["architecture"])
     model.eval()
+    if name == "ppyoloe-exported":  # what `Trainer.export` leaves behind on the live model
+        for layer in model.sublayers(include_self=True):
+            layer.export_mode = True
     for key, value in model.state_dict().items():  # some layers start at or near zero, which would give blank masks
         if value.ndim > 1 and key.endswith("weight") and float(value.std()) < 0.02:
             value.set_value(paddle.randn(value.shape) * 0.05)
@@ -172,7 +176,7 @@ def main(name, height, width, *modes):
     report = {}
     for mode in modes:
         paddle_memsafe.enable(paste="off" if mode.startswith("stock") else mode)
-        if name == "ppyoloe":  # `stock+1e-4` is stock with its threshold moved by that much
+        if name.startswith("ppyoloe"):  # `stock+1e-4` is stock with its threshold moved by that much
             model.yolo_head.mask_thr_binary = 0.5 + float(mode.partition("stock")[2] or 0)
         if os.environ.get("FULL_INPUT"):  # the same input from a tiny original shows what the network alone takes
             tiny = {**batch((16, 24), (800, 1200), (800, 1216)), "image": data["image"]}

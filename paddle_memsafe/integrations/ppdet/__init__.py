@@ -1,5 +1,5 @@
 """PaddleDetection."""
 
-from . import heads, mask_rcnn, results, targets, trainer
+from . import heads, results, targets, trainer
 
-PATCHES = [*heads.PATCHES, *mask_rcnn.PATCHES, *results.PATCHES, *targets.PATCHES, *trainer.PATCHES]
+PATCHES = [*heads.PATCHES, *results.PATCHES, *targets.PATCHES, *trainer.PATCHES]

@@ -11,13 +11,22 @@ from typing import Any
 import numpy as np
 
 from ...errors import BudgetError
-from ...masks import RleMasks, paste_capped_rle, paste_dense, paste_masks_rle
+from ...masks import RleMasks, paste_capped_rle, paste_dense, paste_masks_rle, to_numpy
+from ...masks.inputs import checked_size
 from ...probes.host import HostProbe
 from ...sizes import format_bytes
 from .. import state
 from ..patching import Patch
 
-__all__ = ["POST_PROCESS", "Instances", "dense_output", "mask_output", "paste_patch"]
+__all__ = [
+    "POST_PROCESS",
+    "Instances",
+    "blank_instance",
+    "dense_output",
+    "is_placeholder",
+    "mask_output",
+    "paste_patch",
+]
 
 POST_PROCESS = "ppdet.modeling.post_process"
 
@@ -31,6 +40,16 @@ class Instances:
     size: tuple[int, int]
     input_size: tuple[int, int] | None = None
     """The image's size inside the network, where `cap` pastes."""
+
+
+def is_placeholder(boxes: Any) -> bool:
+    """Whether `[N, 6]` results are the one row of zeros that stock returns for an image with no detection."""
+    return len(boxes) == 1 and not to_numpy(boxes).any()
+
+
+def blank_instance(size: Any) -> Instances:
+    """The empty mask that goes with that placeholder."""
+    return Instances(np.zeros((1, 1, 1), np.float32), np.zeros((1, 4)), checked_size(size))
 
 
 def _is_pasting() -> bool:
@@ -77,7 +96,7 @@ def dense_output(images: Sequence[Instances], threshold: float | None, dtype: st
         for image in images:
             planes = dense[start : start + len(image.masks)]
             height, width = image.size
-            if dense.dtype.kind != "u":
+            if dense.dtype.kind not in "ub":
                 planes[:, height:] = planes[:, :, width:] = -1
             paste_dense(image.masks, image.boxes, planes[:, :height, :width], threshold, max(budget, 4096))
             start += len(planes)

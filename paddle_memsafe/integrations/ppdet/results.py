@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import warn_once
+from ...errors import first_mention
 from ...masks import RleMasks
 from .. import state
 from ..patching import Patch
+from ..unprotected import report_unprotected
+from .checking import DENSE_MASKS
 
 __all__ = ["PATCHES"]
 
@@ -20,12 +22,14 @@ def _entry(image_id: Any, category: Any, rle: dict[str, Any], score: Any) -> dic
 
 
 def _is_compact(masks: Any) -> bool:
-    if not isinstance(masks, RleMasks) and state.active("paste")() and state.settings().paste != "chunk":
-        warn_once(
-            "this model's mask head is not one that this version knows, and returns dense masks. "
+    if isinstance(masks, RleMasks):
+        return True
+    if state.active("paste")() and state.settings().paste != "chunk" and first_mention(DENSE_MASKS):
+        report_unprotected(
+            "This model's mask head is not one that this version knows, and returns dense masks. "
             "Unprotected: its memory grows with instances x original pixels."
         )
-    return isinstance(masks, RleMasks)
+    return False
 
 
 def _get_solov2_segm_res(stock: Callable[..., Any], results: Any, image_id: Any, num_id_to_cat_id_map: Any) -> Any:

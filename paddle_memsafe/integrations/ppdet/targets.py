@@ -13,7 +13,7 @@ from ...masks.deferred import DeferredMasks
 from ...scan.frontends.ppdet.transforms import reaches_a_resize
 from ...scan.resize import transforms_of
 from .. import state
-from ..patching import Patch, rebound
+from ..patching import Patch, with_globals
 
 __all__ = ["PATCHES"]
 
@@ -60,8 +60,9 @@ def _pad(stock: Callable[..., Any], self: Any, sample: dict[str, Any], context: 
             masks = masks.then(lambda mask: cv2.copyMakeBorder(mask, *args, **kwargs))
             return stand_in
 
+    pad = with_globals(stock, cv2=Noting())
     sample["gt_segm"] = np.zeros((1, 1, 1), np.uint8)
-    sample = rebound(stock, cv2=Noting())(self, sample, context)
+    sample = pad(self, sample, context)
     sample["gt_segm"] = masks
     return sample
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from ...errors import warn_once
 from ...scan import frontends
 from ...scan.config import Tagged
 from .. import state
 from ..patching import Patch
 from ..preflight import preflight
+from ..unprotected import report_unprotected
 from ..watching import Watch, tell_supervisor
 
 __all__ = ["PATCHES", "attach"]
@@ -32,11 +32,15 @@ def attach(trainer: Any, watch: Watch, keywords: dict[str, Any]) -> None:
 
 
 def _configure(cfg: Any) -> None:
-    settings = state.set_config(cfg.get("memsafe"))
+    state.set_config(cfg.get("memsafe"))
     state.announce("PaddleDetection", "paste", "targets", "preflight", "monitor")
     tell_supervisor(cfg.get("save_dir"))
-    if settings.enable and cfg.get("to_static"):
-        warn_once("with to_static the model runs as a static graph of stock code. Unprotected: mask pasting.")
+
+
+def _report_static_graph(cfg: Any) -> None:
+    """Called inside a watched loop, so that the finding is recorded."""
+    if state.settings().enable and cfg.get("to_static"):
+        report_unprotected("With to_static the model runs as a static graph of stock code. Unprotected: mask pasting.")
 
 
 def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
@@ -72,6 +76,7 @@ def _watched(name: str, loop: Callable[..., Any], trainer: Any, /, *args: Any, *
     with state.overridden(keywords):
         _configure(trainer.cfg)
         with watch.running(trainer.cfg.get("save_dir"), {"model": trainer.model, "trainer": trainer}, where):
+            _report_static_graph(trainer.cfg)
             writer = next((c.vdl_writer for c in getattr(trainer, "_callbacks", ()) if hasattr(c, "vdl_writer")), None)
             if watch.recorder and writer and not trainer._local_rank:
                 watch.recorder.scalars = functools.partial(_write_scalars, writer)

@@ -14,7 +14,7 @@ from ...findings import Finding
 from ...guards.border_map import draw_border, drawable
 from ...scan.labels import Polygon
 from .. import state
-from ..patching import Patch, rebound
+from ..patching import Patch, global_of, with_globals
 from ..watching import report_once
 
 __all__ = ["PATCHES"]
@@ -64,7 +64,7 @@ def _draw_border_map(
 def _copy_paste(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
     """Stock cuts a donor's text out and rotates it before it finds it too large to paste. This finds that first."""
     height, width = data["image"].shape[:2]
-    cut_out = stock.__globals__["get_rotate_crop_image"]
+    cut_out = global_of(stock, "get_rotate_crop_image")
 
     def cut_out_if_it_can_fit(image: np.ndarray, points: np.ndarray) -> Any:
         sides = np.linalg.norm(points.astype(np.float64) - np.roll(points, 1, axis=0), axis=1)
@@ -80,7 +80,7 @@ def _copy_paste(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> A
 
     twin = copy.copy(self)
     twin.paste_img = paste
-    return rebound(stock, get_rotate_crop_image=cut_out_if_it_can_fit)(twin, data)
+    return with_globals(stock, get_rotate_crop_image=cut_out_if_it_can_fit)(twin, data)
 
 
 _patch = functools.partial(Patch, when=state.active("targets"))

@@ -1,0 +1,122 @@
+"""Checks what a mask head's wrapper made, and runs stock code instead if the result cannot be trusted.
+
+A wrapper relies on how stock code works inside. A new release or a fork can change that and keep the same signature,
+so recognising the code when it is patched is not enough: every call is checked too.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...diagnose.messages import shortage_of
+from ...errors import first_mention
+from ...masks import RleMasks
+from ..patching import Patch, UnrecognisedCode
+from ..unprotected import report_unprotected
+from .pasting import paste_patch
+
+__all__ = ["DENSE_MASKS", "HeadResult", "call_on_copies", "expect", "head_patch"]
+
+DENSE_MASKS = "a mask head returns dense masks"
+"""The `first_mention` key that keeps the metric from repeating a head's warning."""
+
+
+@dataclass(frozen=True)
+class HeadResult:
+    """What a wrapper would return, and the facts that its masks must agree with."""
+
+    outputs: Any
+    """The return value, in the form of stock's."""
+    masks: Any
+    """The `[N, height, width]` masks among the outputs."""
+    box_count: int
+    """The number of boxes that stock code chose, in the whole batch."""
+    counts: Sequence[int]
+    """The number of boxes of each image."""
+    sizes: Sequence[tuple[int, int]]
+    """The height and width that each image's masks must have."""
+
+
+def head_patch(
+    module: str, target: str, parameters: str, wrapper: Callable[..., HeadResult | None], protects: str, **options: Any
+) -> Patch:
+    """A `Patch` for a method that enlarges masks. Its wrapper returns None for a call that stock code should handle.
+
+    Stock code also runs, with one warning, if the wrapper's masks do not match its boxes or the wrapper raises.
+    Running out of memory is the exception: stock code needs more, so that error passes through.
+    """
+    checked = functools.partial(_run_checked, wrapper, target, protects)
+    return paste_patch(module, target, parameters, checked, protects, **options)
+
+
+def expect(condition: object, otherwise: str) -> None:
+    """State something that a wrapper relies on. If it is false, stock code runs and the warning quotes `otherwise`."""
+    if not condition:
+        raise UnrecognisedCode(otherwise)
+
+
+def call_on_copies(stock: Callable[..., Any], *args: Any) -> Any:
+    """Call stock code on copies of the tensors in `args`. Wrappers must call it in no other way.
+
+    Stock code may change its inputs in place, and a fallback needs them as they were.
+    """
+    return stock(*_copied(args))
+
+
+def _copied(value: Any) -> Any:
+    import paddle
+
+    if type(value) in (tuple, list):
+        return type(value)(_copied(item) for item in value)
+    return value.clone() if isinstance(value, paddle.Tensor) else value
+
+
+def _run_checked(
+    wrapper: Callable[..., HeadResult | None],
+    target: str,
+    protects: str,
+    stock: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    try:
+        result = wrapper(stock, *args, **kwargs)
+        if result is not None:
+            _check(result)
+            return result.outputs
+    except Exception as error:
+        if shortage_of(error):
+            raise
+        _report_fallback(target, protects, error)
+    # Outside the handler, so that the traceback no longer holds the failed attempt's tensors.
+    return stock(*args, **kwargs)
+
+
+def _check(result: HeadResult) -> None:
+    masks, boxes = result.masks, result.box_count
+    expect(len(masks) == boxes, f"{len(masks)} masks for {boxes} boxes")
+    expect(sum(result.counts) == boxes, f"{boxes} boxes, but the counts per image are {list(result.counts)}")
+    if isinstance(masks, RleMasks):
+        found = np.reshape([rle["size"] for rle in masks.rles], (-1, 2))
+        expected = np.repeat(result.sizes, result.counts, axis=0)
+    else:  # one tensor, padded to the largest image
+        found = masks.shape[1:]
+        expected = np.max(result.sizes, axis=0)
+    expect(np.array_equal(found, expected), "the masks do not have the size of their images")
+
+
+def _report_fallback(target: str, protects: str, error: Exception) -> None:
+    first_mention(DENSE_MASKS)
+    if first_mention(f"fallback in {target}"):  # the reason may differ from batch to batch
+        reason = str(error) if isinstance(error, UnrecognisedCode) else f"{type(error).__name__}: {error}"
+        first_line = reason.partition("\n")[0]
+        report_unprotected(
+            f"The guard on {target} could not give a checked result ({first_line}), so stock code runs. "
+            f"Unprotected: {protects}."
+        )

@@ -6,37 +6,50 @@ The values are those of PaddleOCR's `MakeBorderMap`, rounding included, so that 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import MemSafeError, require, warn_once
+from ..masks.inputs import checked_size
 
 __all__ = ["border_map", "draw_border", "drawable"]
 
 _FARTHEST = 1 << 24  # beyond this, float32 cannot tell one pixel from the next
 _BAND_PIXELS = 1 << 15
+_CHANNEL_COUNTS = (1, 3, 4)
 
 
 def border_map(
     polygons: Iterable[Any],
-    image_size: tuple[int, int],
+    image_size: Sequence[int],
     shrink_ratio: float = 0.4,
     thresh_min: float = 0.3,
     thresh_max: float = 0.7,
 ) -> tuple[np.ndarray, np.ndarray]:
     """DBNet's `threshold_map` and `threshold_mask`, as float32 `[height, width]` arrays.
 
+    `image_size` is `(height, width)`, or the `shape` of a `[height, width, channels]` image.
     `polygons` are `[V, 2]` x, y points; leave out the ignored ones. Memory follows the image's size, whatever a
     polygon's extent or vertex count. A polygon that is empty, has no area or holds NaN is skipped with one warning.
     Needs OpenCV and pyclipper.
     """
-    canvas, mask = np.zeros(image_size, np.float32), np.zeros(image_size, np.float32)
+    size = _height_and_width(image_size)
+    canvas, mask = np.zeros(size, np.float32), np.zeros(size, np.float32)
     for polygon in polygons:
         if not draw_border(polygon, canvas, mask, shrink_ratio):
             warn_once("border_map skipped a polygon that is empty, has no area or holds NaN")
     return canvas * (thresh_max - thresh_min) + thresh_min, mask
+
+
+def _height_and_width(image_size: Any) -> tuple[int, int]:
+    if np.shape(image_size) != (3,):
+        return checked_size(image_size)
+    height, width, channels = image_size
+    if height in _CHANNEL_COUNTS and channels not in _CHANNEL_COUNTS:
+        raise MemSafeError(f"image_size {tuple(image_size)} seems to have its channels first; pass (height, width)")
+    return checked_size((height, width))
 
 
 def drawable(polygon: np.ndarray) -> bool:

@@ -5,12 +5,13 @@ import random
 import tracemalloc
 
 import numpy as np
+import paddle
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import paddle_memsafe
-from paddle_memsafe import border_map
+from paddle_memsafe import MemSafeError, border_map
 from paddle_memsafe.sizes import GIB, MIB
 from tests.support import ocr_parts, ocr_project  # noqa: F401
 from tests.support.reports import as_json, codes
@@ -48,6 +49,8 @@ def test_border_maps_equal_stock(seed, vertices, dtype, whole_numbers):
 def test_a_far_vertex_costs_little(vertices):
     angles = np.linspace(0, 2 * np.pi, vertices, endpoint=False)
     polygon = FAR if vertices == 4 else 15000 + 21000 * np.c_[np.cos(angles), np.sin(angles)]
+    with pytest.raises(MemoryError):  # under this folder's memory cap
+        make_border_map(np.float32([polygon]), (640, 640))
     paddle_memsafe.enable()
     make_border_map(np.float32([[[1, 1], [9, 1], [9, 9]]]), (16, 16))
     tracemalloc.start()
@@ -59,6 +62,18 @@ def test_a_far_vertex_costs_little(vertices):
     assert values.max() > 0.69
 
 
+@pytest.mark.parametrize("shape", [(40, 60), (40, 60, 1), (40, 60, 3), np.array([40, 60, 4])])
+def test_an_images_shape_serves_as_its_size(shape):
+    polygons = [ocr_project.rectangle(5, 5, 30, 20)]
+    np.testing.assert_array_equal(border_map(polygons, shape), border_map(polygons, (40, 60)), strict=True)
+
+
+@pytest.mark.parametrize("size", [(3, 40, 60), (1, 3, 40, 60), 40, (40,), (-1, 60), (40.5, 60), None])
+def test_a_size_that_is_not_height_and_width(size):
+    with pytest.raises(MemSafeError, match=r"image_size .*\(height, width\)"):
+        border_map([ocr_project.rectangle(5, 5, 30, 20)], size)
+
+
 def test_degenerate_polygons_are_skipped_with_one_warning(capsys):
     good = ocr_project.rectangle(5, 5, 30, 20)
     bad = [[], [[1, 1]], [[1, 1], [5, 5], [9, 9]], [[1, 1], [np.nan, 5], [9, 2]], [[0, 0], [1e30, 0], [0, 1e30]]]
@@ -66,9 +81,12 @@ def test_degenerate_polygons_are_skipped_with_one_warning(capsys):
     assert capsys.readouterr().err.count("skipped") == 1
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_copy_paste_equals_stock(seed):
+@pytest.mark.parametrize(("seed", "decorated"), [(0, False), (1, False), (2, False), (3, False), (0, True)])
+def test_copy_paste_equals_stock(monkeypatch, seed, decorated):
     from ppocr.data.imaug import CopyPaste
+
+    if decorated:
+        monkeypatch.setattr(CopyPaste, "__call__", paddle.no_grad()(CopyPaste.__call__))
 
     def run():
         random.seed(seed)

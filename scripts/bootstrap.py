@@ -1,6 +1,6 @@
 """Build an environment under .venvs/ with only Python and pip, then run a task in it.
 
-python scripts/bootstrap.py test [--paddle 2.6] [PYTEST ARG]...
+python scripts/bootstrap.py test [--paddle 2.6|2.5] [PYTEST ARG]...
 python scripts/bootstrap.py demo
 python scripts/bootstrap.py lint
 python scripts/bootstrap.py bench NAME
@@ -16,6 +16,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 REQUIREMENTS = ROOT / "requirements"
+# For each Paddle release: its distribution, and the newest Python that it has a build for.
+PADDLES = {
+    "3.3": ("paddlepaddle", (3, 13)),
+    "2.6": ("paddlepaddle", (3, 12)),
+    "2.5": ("paddlepaddle-gpu", (3, 11)),
+}
 
 
 def environment(paddle: str) -> str:
@@ -29,7 +35,8 @@ def environment(paddle: str) -> str:
         print(f"Installing Paddle {paddle} and the trainers into {folder.relative_to(ROOT)} ...", flush=True)
         venv.create(folder, clear=True, with_pip=True)
         pip = [python, "-m", "pip", "install", "--quiet", "-c", str(REQUIREMENTS / f"constraints-{paddle}.txt")]
-        subprocess.run([*pip, "-r", str(REQUIREMENTS / "dev.txt"), "-e", str(ROOT)], check=True)
+        distribution, _ = PADDLES[paddle]
+        subprocess.run([*pip, distribution, "-r", str(REQUIREMENTS / "dev.txt"), "-e", str(ROOT)], check=True)
         subprocess.run([*pip, "--no-deps", "-r", str(REQUIREMENTS / "trainers.txt")], check=True)
         stamp.write_text(digest)
     return python
@@ -38,10 +45,11 @@ def environment(paddle: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("task", choices=["test", "demo", "lint", "bench", "install"])
-    parser.add_argument("--paddle", choices=["3.3", "2.6"], default="3.3")
+    parser.add_argument("--paddle", choices=PADDLES, default="3.3")
     args, rest = parser.parse_known_args()
-    if not (3, 9) <= sys.version_info[:2] <= ((3, 13) if args.paddle == "3.3" else (3, 12)):
-        parser.error(f"Paddle {args.paddle} has no build for this Python; use 3.9 to 3.12")
+    _, newest = PADDLES[args.paddle]
+    if not (3, 9) <= sys.version_info[:2] <= newest:
+        parser.error(f"Paddle {args.paddle} has no build for this Python; use 3.9 to 3.{newest[1]}")
     commands = {
         "test": [["pytest", "-q", "-n", "2", "--dist", "worksteal", *rest]],
         "demo": [["scripts.demo", *rest]],

@@ -90,7 +90,7 @@ def test_the_demo():
 
 def test_links_lead_somewhere():
     for path in DOCUMENTS:
-        for target, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", path.read_text(encoding="utf-8")):
+        for target, anchor in re.findall(r"\]\((?!https://)([^)#]+)#?([^)]*)\)", path.read_text(encoding="utf-8")):
             assert (path.parent / target).exists(), f"{path.name}: {target}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", (path.parent / target).read_text(encoding="utf-8"), re.M)

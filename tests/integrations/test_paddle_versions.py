@@ -5,6 +5,7 @@
 
 import paddle
 import pytest
+from ppdet.modeling import post_process
 
 import paddle_memsafe
 from paddle_memsafe.sizes import GIB
@@ -46,16 +47,19 @@ def test_mask_evaluation_is_bounded_and_its_allocator_recorded(tmp_path):
     assert step["cpu_peak"] > 0
 
 
-def test_static_conversion_sees_stock_code():
-    from ppdet.modeling import post_process
+class Paste(paddle.nn.Layer):
+    def forward(self, masks, boxes):
+        return post_process.paste_mask(masks, boxes, paddle.full([1], 60.0), paddle.full([1], 80.0))
 
-    class Paste(paddle.nn.Layer):
-        def forward(self, masks):
-            seen.append(post_process.paste_mask)
-            return masks + 1
 
-    stock, seen = post_process.paste_mask, []
+def test_static_conversion_sees_stock_code(capsys):
+    def operators():
+        specs = [paddle.static.InputSpec([5, 1, 28, 28]), paddle.static.InputSpec([5, 4])]
+        program = paddle.jit.to_static(Paste(), specs, **WHOLE_GRAPH).forward.main_program
+        return [op.name() if hasattr(op, "name") else op.type for op in program.global_block().ops]
+
+    stock = operators()
     paddle_memsafe.enable()
-    assert post_process.paste_mask is not stock
-    assert paddle.jit.to_static(Paste(), [paddle.static.InputSpec([1])], **WHOLE_GRAPH).forward.main_program
-    assert seen == [stock]
+    assert operators() == stock
+    assert any("grid_sample" in name for name in stock)
+    assert "[memsafe]" not in capsys.readouterr().err

@@ -32,9 +32,9 @@ def _post_process(
     proposals = len(masks) // len(scores)
     per_image = []
     for index in range(len(scores)):
-        rows = [batch[index : index + 1] for batch in (scores, bboxes, scale_factor, ori_shape)]
-        image_masks = masks[index * proposals : (index + 1) * proposals]
-        per_image.append(_choose_instances(stock, self, *rows, masks=image_masks))
+        inputs = [batch[index : index + 1] for batch in (scores, bboxes, scale_factor, ori_shape)]
+        inputs.append(masks[index * proposals : (index + 1) * proposals])
+        per_image.append(_choose_instances(stock, self, *inputs))
     box_parts, count_parts, images = zip(*per_image)
     boxes, counts = paddle.concat(box_parts), paddle.concat(count_parts)
     output = mask_output(images, self.binary_thresh, "uint8", self.assign_on_cpu)

@@ -132,21 +132,3 @@ def test_nan_in_an_evaluation(project, tmp_path, capsys):
         trainer.evaluate()
     assert capsys.readouterr().err.count("NaN") == 1
     assert '"segmentation"' in (tmp_path / "mask.json").read_text()
-
-
-def test_to_static_sees_stock_code():
-    class Paste(paddle.nn.Layer):
-        def forward(self, masks, boxes):
-            return post_process.paste_mask(masks, boxes, paddle.full([], 60.0), paddle.full([], 80.0))
-
-    def program():
-        specs = [paddle.static.InputSpec([5, 1, 28, 28]), paddle.static.InputSpec([5, 4])]
-        static = paddle.jit.to_static(Paste(), input_spec=specs, full_graph=True)
-        ops = static.forward.main_program.global_block().ops
-        return [op.name() if hasattr(op, "name") else op.type for op in ops]
-
-    stock = program()
-    paddle_memsafe.enable()
-    assert program() == stock
-    assert any("grid_sample" in op for op in stock)
-    assert isinstance(post_process.MaskPostProcess()(*inputs()), paddle_memsafe.RleMasks)

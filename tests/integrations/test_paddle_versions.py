@@ -55,11 +55,13 @@ class Paste(paddle.nn.Layer):
 def test_static_conversion_sees_stock_code(capsys):
     def operators():
         specs = [paddle.static.InputSpec([5, 1, 28, 28]), paddle.static.InputSpec([5, 4])]
-        program = paddle.jit.to_static(Paste(), specs, **WHOLE_GRAPH).forward.main_program
-        return [op.name() if hasattr(op, "name") else op.type for op in program.global_block().ops]
+        static = paddle.jit.to_static(Paste(), specs, **WHOLE_GRAPH)
+        return [op.name() if hasattr(op, "name") else op.type for op in static.forward.main_program.global_block().ops]
 
     stock = operators()
     paddle_memsafe.enable()
+    patched = post_process.MaskPostProcess.__call__
     assert operators() == stock
+    assert post_process.MaskPostProcess.__call__ is patched
     assert any("grid_sample" in name for name in stock)
     assert "[memsafe]" not in capsys.readouterr().err

@@ -2,52 +2,63 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from types import FrameType
 
-import psutil
+from .descendants import Descendants, die_with_parent
+from .terminal import Terminal
 
 __all__ = ["Supervisor"]
 
+
+def _signals(*names: str) -> set[int]:
+    """Those of the named signals that this system has."""
+    return {getattr(signal, name) for name in names if hasattr(signal, name)}
+
+
 _POSIX = os.name == "posix"
-_FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGWINCH", "SIGTSTP")
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_POLL_SECONDS, _TICK_SECONDS = 0.05, 0.25
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+_ASK_TO_END = _signals("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_SENT_BY_TERMINAL = _signals("SIGINT", "SIGQUIT", "SIGWINCH")
+_SUSPEND_AND_RESUME = _signals("SIGTSTP", "SIGCONT")
+_FORWARDED = _ASK_TO_END | _SENT_BY_TERMINAL | _SUSPEND_AND_RESUME | _signals("SIGUSR1", "SIGUSR2")
+_NEEDS_TERMINAL = _signals("SIGTTIN", "SIGTTOU")  # a group gets these when it uses a terminal that it does not hold
+_POLL_SECONDS = 0.05
+_TICK_SECONDS = 0.25
 
 
 class Supervisor:
-    """Starts `command` in a process group of its own, because PaddleOCR's signal handlers kill their whole group."""
+    """Starts `command` in a process group of its own, because PaddleOCR's signal handlers kill their whole group.
+
+    This process stays in the group of the shell's job, which may hold others, such as the pager of `run x.py | less`.
+    The two groups are made to act as one: the terminal goes to whichever tries to use it, its signals reach both, and
+    they are suspended and resumed together.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
         self.asked_to_stop = False
         """Whether a signal that asks a process to end was passed on."""
-        self._terminal: int | None = None
-        self._family: set[psutil.Process] = set()
-        self._had_terminal = False
-        # A shell script starts a background job with SIGINT ignored, and such a job must leave the terminal alone.
-        if _POSIX and signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-            with suppress(OSError):
-                self._terminal = os.open("/dev/tty", os.O_RDWR)
-        self._group = os.getpgrp() if _POSIX else 0
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # orphans become our children, so that none is lost from sight
-        prepare = self._prepare_child if _POSIX else None
-        self._child = subprocess.Popen(command, env=environment, preexec_fn=prepare, close_fds=False)
+        self._asked_to_suspend = False
+        self._script_had_terminal = False
+        self._terminal = Terminal()
+        self._job_group = os.getpgrp() if _POSIX else 0
+        self._descendants = Descendants()
+        self._child = subprocess.Popen(
+            command,
+            env={**environment, **self._descendants.environment},
+            preexec_fn=_prepare_child if _POSIX else None,
+            close_fds=False,
+        )
         self.pid = self._child.pid
-        numbers = [getattr(signal, name) for name in _FORWARDED if hasattr(signal, name)]
-        # A signal that was ignored, as under nohup, stays ignored.
-        self._handlers = {n: signal.signal(n, self._forward) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+        self._handlers = {
+            number: signal.signal(number, self._forward if number in _FORWARDED else self._job_needs_terminal)
+            for number in _FORWARDED | _NEEDS_TERMINAL
+            if signal.getsignal(number) != signal.SIG_IGN  # one that was ignored, as under nohup, stays ignored
+        }
 
     def wait(self, tick: Callable[[], None] = lambda: None) -> int:
         """Wait for the end, calling `tick` four times a second. Returns the exit status, or 128 + the killing signal."""
@@ -56,13 +67,12 @@ class Supervisor:
             while self._poll() is None:
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + _TICK_SECONDS
-                    if sys.platform != "linux":  # where orphans are not adopted, they must be known beforehand
-                        self._family = set(psutil.Process().children(recursive=True)) or self._family
+                    self._descendants.remember(self.pid)
                     tick()
                 time.sleep(_POLL_SECONDS)
         finally:
-            self._had_terminal = self._pass_terminal(self.pid, self._group)
-            self._end_family()
+            self._script_had_terminal = self._terminal.hand_over(self.pid, self._job_group)
+            self._descendants.end(self.pid)
             for number, handler in self._handlers.items():
                 signal.signal(number, handler)
         return self._child.returncode if self._child.returncode >= 0 else 128 + self.killed_by
@@ -73,59 +83,78 @@ class Supervisor:
         return max(0, -(self._child.returncode or 0))
 
     def pass_on_ctrl_c(self) -> None:
-        """Only the child's group got that signal. A shell loop around this command must get it too, to stop."""
-        if self._had_terminal and self.killed_by == signal.SIGINT and not self.asked_to_stop:
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            os.killpg(self._group, signal.SIGINT)
+        """If Ctrl-C ended the script, die of it too. A shell loop around this command stops only on seeing that."""
+        if self.killed_by != signal.SIGINT or not self._terminal.is_held_by(self._job_group):
+            return
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if self.asked_to_stop:
+            signal.raise_signal(signal.SIGINT)
+        elif self._script_had_terminal:  # so the rest of the job has not had the signal yet
+            os.killpg(self._job_group, signal.SIGINT)
 
-    def _prepare_child(self) -> None:
-        os.setpgid(0, 0)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        self._pass_terminal(self._group, os.getpid())
-
-    def _pass_terminal(self, holder: int, taker: int) -> bool:
-        passed = False
-        if self._terminal is not None:
-            previous = signal.signal(signal.SIGTTOU, signal.SIG_IGN)
-            with suppress(OSError):
-                if os.tcgetpgrp(self._terminal) == holder:
-                    os.tcsetpgrp(self._terminal, taker)
-                    passed = True
-            signal.signal(signal.SIGTTOU, previous)
-        return passed
-
-    def _forward(self, number: int, frame: Any) -> None:
-        self.asked_to_stop |= signal.Signals(number).name in _FORWARDED[:4]
-        if _POSIX:  # on Windows the console already sends Ctrl-C to the child
+    def _forward(self, number: int, frame: FrameType | None) -> None:
+        self.asked_to_stop |= number in _ASK_TO_END
+        if not _POSIX:  # on Windows the console already sends Ctrl-C to the child
+            return
+        if number in _SUSPEND_AND_RESUME:
+            self._asked_to_suspend = number == signal.SIGTSTP
+            self._signal_script_group(number)
+        elif number in _SENT_BY_TERMINAL and self._terminal.is_held_by(self._job_group):
+            self._signal_script_group(number)
+        else:
             with suppress(OSError):
                 os.kill(self.pid, number)
+
+    def _job_needs_terminal(self, number: int, frame: FrameType | None) -> None:
+        """A process of the job, such as a pager, has been suspended for using the terminal."""
+        if self._terminal.hand_over(self.pid, self._job_group) or self._terminal.is_held_by(self._job_group):
+            os.killpg(self._job_group, signal.SIGCONT)
+        else:  # the job is in the background
+            self._signal_script_group(number)
+            self._suspend(number, whole_job=False)
 
     def _poll(self) -> int | None:
         if not _POSIX:
             return self._child.poll()
         while self._child.returncode is None:
-            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
+            pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)  # -1, to collect adopted orphans too
             if pid == 0:
                 break
-            if pid == self.pid and not os.WIFSTOPPED(status):
+            if pid == self.pid and os.WIFSTOPPED(status):
+                self._script_was_suspended(os.WSTOPSIG(status))
+            elif pid == self.pid:
                 self._child.returncode = os.waitstatus_to_exitcode(status)
-            elif pid == self.pid and os.WSTOPSIG(status) != signal.SIGSTOP:
-                self._stop_with_child()
         return self._child.returncode
 
-    def _stop_with_child(self) -> None:
-        """Ctrl-Z: stop as well, so that the shell gets its prompt back, and wake the child on `fg` or `bg`."""
-        self._pass_terminal(self.pid, self._group)
-        previous = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        os.killpg(self._group if self._terminal is not None else self.pid, signal.SIGTSTP)
-        signal.signal(signal.SIGTSTP, previous)
-        self._pass_terminal(self._group, self.pid)
-        os.killpg(self.pid, signal.SIGCONT)
+    def _script_was_suspended(self, number: int) -> None:
+        """Follow it, so that the shell sees the job stop. Whoever suspended the script by its pid will resume it."""
+        if number in _NEEDS_TERMINAL:
+            if self._terminal.hand_over(self._job_group, self.pid):
+                self._signal_script_group(signal.SIGCONT)
+            else:  # the job is in the background
+                self._suspend(number, whole_job=True)
+        elif self._asked_to_suspend:
+            self._suspend(signal.SIGTSTP, whole_job=False)
+        elif number == signal.SIGTSTP and self._terminal.is_held_by(self.pid):  # Ctrl-Z reached its group alone
+            self._suspend(number, whole_job=True)
 
-    def _end_family(self) -> None:
-        left = list(self._family | set(psutil.Process().children(recursive=True)))
-        for stop in (psutil.Process.terminate, psutil.Process.kill):
-            for process in left:
-                with suppress(psutil.Error):
-                    stop(process)
-            _, left = psutil.wait_procs(left, timeout=2)
+    def _suspend(self, number: int, whole_job: bool) -> None:
+        """Suspend this process until `fg`, `bg` or SIGCONT, then resume the script."""
+        self._asked_to_suspend = False
+        self._terminal.hand_over(self.pid, self._job_group)
+        previous = signal.signal(number, signal.SIG_DFL)
+        if whole_job:
+            os.killpg(self._job_group, number)
+        else:
+            os.kill(os.getpid(), number)
+        signal.signal(number, previous)
+        self._signal_script_group(signal.SIGCONT)
+
+    def _signal_script_group(self, number: int) -> None:
+        with suppress(OSError):
+            os.killpg(self.pid, number)
+
+
+def _prepare_child() -> None:
+    os.setpgid(0, 0)
+    die_with_parent()

@@ -18,7 +18,19 @@ class MemSafeError(ValueError):
 
 
 class BudgetError(MemoryError):
-    """Work that cannot fit in memory. The message says what to change."""
+    """Work that cannot fit in memory. The message says what to change.
+
+    `device` is `"gpu"` or `"cpu"`, `needed` the bytes that the work would take, and `budget` the bytes that it was
+    allowed. Each is None where it is not known.
+    """
+
+    def __init__(
+        self, *args: object, device: str | None = None, needed: int | None = None, budget: int | None = None
+    ) -> None:
+        super().__init__(*args)
+        self.device = device
+        self.needed = needed
+        self.budget = budget
 
 
 def printable(text: str) -> str:

@@ -10,6 +10,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ import psutil
 from .errors import MemSafeError, warn_once
 from .findings import FORMAT
 
-__all__ = ["Line", "RecordWriter", "read_header", "read_lines"]
+__all__ = ["Line", "RecordWriter", "read_header", "read_last_lines", "read_lines"]
 
 Line = dict[str, Any]
 _TOOL = "paddle_memsafe"
 _LONGEST_LINE = 1 << 20
+_TAIL_BYTES = 1 << 16
 _quote = json.encoder.encode_basestring_ascii
 _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 
@@ -51,7 +53,7 @@ class RecordWriter:
 
     @classmethod
     def resume(cls, path: Path) -> RecordWriter:
-        """Append to the record of a process that has ended."""
+        """Append to the record of another process."""
         writer = cls(path, read_header(path)["time"])
         with path.open("rb") as file:
             file.seek(-1, os.SEEK_END)
@@ -65,6 +67,14 @@ class RecordWriter:
 
     def add(self, kind: str, **values: Any) -> None:
         self.write({"type": kind, "t": round(time.time() - self.started, 3), **values})
+
+    def add_end(self, state: str, **values: Any) -> None:
+        """The `end` line. A record without one is taken for a kill, so it is written even after a write has failed."""
+        self.add("end", state=state, **values)
+        if self._failed:
+            line = {"type": "end", "t": round(time.time() - self.started, 3), "state": state, "incomplete": True}
+            with suppress(OSError):
+                self._force_last_line(_encode(line).encode() + b"\n")
 
     def add_step(self, step: Line, sizes: dict[str, int]) -> None:
         """`add`, for the one line that is written at every step. What seldom changes is formatted only when it does."""
@@ -86,6 +96,21 @@ class RecordWriter:
         if file:
             file.close()
 
+    def _force_last_line(self, data: bytes) -> None:
+        """Write after the last whole line. If the file cannot grow, write over as many of its last lines as needed."""
+        with self.path.open("r+b", buffering=0) as file:
+            tail_start = file.seek(max(0, self.path.stat().st_size - _TAIL_BYTES))
+            tail = file.read()
+            for bytes_given_up in (0, len(data)):
+                kept = tail[: max(0, len(tail) - bytes_given_up)].rfind(b"\n") + 1
+                if not kept:  # the header must stay
+                    return
+                file.seek(tail_start + kept)
+                with suppress(OSError):
+                    if file.write(data) == len(data):
+                        file.truncate()
+                        return
+
     def _append(self, data: bytes) -> None:
         if self._failed:
             return
@@ -93,7 +118,9 @@ class RecordWriter:
             if self._file is None:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = self.path.open("ab", buffering=0)
-            self._file.write(data)
+            written = self._file.write(data)
+            if written < len(data):  # the disk has just filled; asking again raises the reason
+                self._file.write(data[written:])
         except (OSError, ValueError) as error:
             self._failed = True
             reason = getattr(error, "strerror", error)
@@ -138,6 +165,16 @@ def read_lines(path: Path) -> Iterator[list[Line | None]]:
                 yield [line if type(line) is dict else None for line in lines]
             except (ValueError, RecursionError):
                 yield [_parse(text) for text in texts if text.strip()]
+
+
+def read_last_lines(path: Path) -> list[Line]:
+    """The readable lines near the end of a record; none if the file cannot be read."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+            return [line for text in file.read().splitlines() if (line := _parse(text))]
+    except OSError:
+        return []
 
 
 def _parse(text: bytes) -> Line | None:

@@ -13,17 +13,24 @@ import sys
 from pathlib import Path
 from types import TracebackType
 
+from ..diagnose.commands import RunCommand
 from ..errors import MemSafeError
-from ..integrations import enable
+from ..integrations import enable, patching
+from ..integrations.children import inherited_keywords, protected_environment
 from ..integrations.state import SET_VARIABLE
+from ..integrations.uncaught import watch_for_uncaught_errors
+from ..monitor.board import Board
+from ..monitor.command import command_environment, run_command
 from ..settings import Settings, parse_assignments
 
 __all__ = ["boot", "main"]
 
+# A process that imports one of these runs code that the guards cover.
+_GUARDED_MODULES = ("ppdet.modeling", "tools.program", "paddleocr.tools.program")
+
 
 def main(args: argparse.Namespace) -> int:
     # Imported here because the script's own process imports this module too, and must not load NumPy early.
-    from ..monitor.board import Board
     from ..monitor.gauges import Gauges
     from ..monitor.outside import OutsideView
     from .supervisor import Supervisor
@@ -37,15 +44,15 @@ def main(args: argparse.Namespace) -> int:
         raise MemSafeError(f"no such script: {words[0]}{hint}")
     chosen = Settings.of(settings)
     board, gauges = Board.shared(fresh=True), Gauges()
+    command = RunCommand(["-m", *words] if args.module else words, settings)
     environment = {
-        **os.environ,
+        **protected_environment(os.environ, keywords={}),
+        **command_environment(command),
         SET_VARIABLE: json.dumps(settings),
-        "PADDLE_MEMSAFE_PREFIX": sys.prefix,
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).with_name("boot")), os.getenv("PYTHONPATH")])),
     }
-    child = Supervisor([sys.executable, *(["-m"] if args.module else []), *words], environment)
-    if chosen.enable and chosen.monitor:
-        view = OutsideView(child.pid, words, chosen.log_dir, board, gauges)
+    child = Supervisor([sys.executable, *command.words], environment)
+    if chosen.enable:
+        view = OutsideView(child.pid, command, chosen, board, gauges)
         status = child.wait(view.tick)
         view.finish(status, child.killed_by, child.asked_to_stop)
     else:
@@ -57,7 +64,16 @@ def main(args: argparse.Namespace) -> int:
 
 def boot() -> None:
     """Called as the script's interpreter starts."""
-    enable()
+    enable(**inherited_keywords())
+    _shorten_own_errors()
+    if run_command():
+        watch_for_uncaught_errors()
+        for module in _GUARDED_MODULES:
+            patching.before_import(module, lambda: Board.shared().post("guarded"))
+
+
+def _shorten_own_errors() -> None:
+    """A bad setting is shown as one line, with no traceback."""
     previous = sys.excepthook
 
     def excepthook(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from ..costs import MASK_HEADS, SERVER_DETECTOR
 from ..findings import Finding
 from ..sizes import GIB, format_bytes
+from .commands import RunCommand
 from .messages import Shortage
 
 __all__ = ["Evidence", "explain_shortage"]
 
 _ABSURD = 1024 * GIB
 _CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
-_RUN = "paddle-memsafe run tools/train.py -c CONFIG"
-_SCAN = "paddle-memsafe scan -c CONFIG"
+_TRAINER_FRAME = re.compile(r"ppdet[/\\]|ppocr[/\\]|tools[/\\]program\.py")
+_EXPORTED_MODEL_FRAME = re.compile(r"tools[/\\]infer[/\\]")
+_MASK_STEP_OF_DETR = re.compile(r"_mask_postprocess|masks = |interpolate")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,10 @@ class Evidence:
     """Bytes that this process had reserved on the card."""
     others: int | None = None
     """Bytes that other processes held on the card."""
-    protected: bool = False
+    live: bool = False
+    """Whether the toolkit saw the failure itself, and did not read it in a log."""
+    command: RunCommand | None = None
+    """The `run` command that the script was started with, if it was."""
 
 
 Verdict = tuple[str, str, str]
@@ -48,10 +53,11 @@ def explain_shortage(evidence: Evidence) -> Finding:
     """An `oom` finding, whose `cause` comes from the first rule that the evidence satisfies."""
     shortage = evidence.shortage
     cause, reason, fix = next(verdict for rule in _RULES if (verdict := rule(evidence)))
-    message = f"{'GPU' if shortage.device == 'gpu' else 'Host'} memory ran out"
+    message = f"{'GPU' if shortage.device == 'gpu' else 'Host'} memory "
+    message += "ran out" if shortage.budget is None else "would have gone over the budget"
     message += f" during {evidence.phase}" if evidence.phase else ""
     message += f", on input {'x'.join(map(str, evidence.shape))}" if evidence.shape else ""
-    if shortage.requested:
+    if shortage.requested and shortage.budget is None:  # a guard's own message gives the sizes
         message += f": {format_bytes(shortage.requested)} requested"
         message += f", {format_bytes(shortage.free)} free" if shortage.free is not None else ""
     details = {"cause": cause, "device": shortage.device, "free": shortage.free, "phase": evidence.phase}
@@ -59,14 +65,45 @@ def explain_shortage(evidence: Evidence) -> Finding:
     return Finding("oom", "error", f"{message}. {reason}", fix, evidence.sample, shortage.requested, details)
 
 
-def _cure(evidence: Evidence, setting: str) -> str:
-    return f"Add --set {setting} after paddle-memsafe run." if evidence.protected else _RUN
+def _cure(evidence: Evidence, key: str, value: str) -> str:
+    """How to run again with a setting, for the way that this run was started."""
+    if evidence.command:
+        return evidence.command.with_setting(key, value)
+    if evidence.live:
+        return f'Give {key}="{value}" to enable() or MemSafeCallback, or add -o memsafe.{key}={value} to the command.'
+    return RunCommand(_script_in(evidence.frames)).with_setting(key, value)
+
+
+def _script_in(frames: str) -> list[str]:
+    """The trainer's command, as far as a log's traceback shows it."""
+    tool = re.search(r"tools[/\\](train|eval|infer\w*)\.py", frames)
+    name = tool[1] if tool else "train"
+    validates = name == "train" and "_eval_with_loader" in frames  # PaddleDetection does so only on request
+    return [f"tools/{name}.py", "-c", "CONFIG", *(["--eval"] if validates else [])]
+
+
+def _scan(evidence: Evidence) -> str:
+    """A script that runs no trainer has no config to scan."""
+    has_config = not evidence.live or _TRAINER_FRAME.search(evidence.frames)
+    return "paddle-memsafe scan -c CONFIG" if has_config else "paddle-memsafe scan --images DIR"
+
+
+def _refusal(evidence: Evidence) -> Verdict | None:
+    """A guard raised `BudgetError`, whose message says why."""
+    refusals = re.findall(r"BudgetError: (.*)", evidence.frames)
+    if not refusals:
+        return None
+    text = refusals[-1].strip().rstrip(".")
+    if "dense masks" in text:
+        return "mask-paste", "The dense masks that were asked for do not fit.", _cure(evidence, "paste", "rle")
+    if "memsafe.oversize" in text:
+        return "input-too-large", f"{text}.", _cure(evidence, "oversize", "tile")
+    fix = f"Free some memory. If you set the budget, lift it: {_cure(evidence, 'budget', 'auto')}"
+    return "input-too-large", f"{text}.", fix
 
 
 def _paste(evidence: Evidence) -> Verdict | None:
     frames = evidence.frames
-    if "BudgetError" in frames and "dense masks" in frames:
-        return "mask-paste", "The dense masks that were asked for do not fit.", _cure(evidence, "paste=rle")
     if not any(
         site in frames
         for site in (
@@ -79,13 +116,16 @@ def _paste(evidence: Evidence) -> Verdict | None:
     ):
         return None
     for head in MASK_HEADS.values():
+        # Box-only DETR models pass through the same files, so the failing line itself must be about masks.
+        if head.name == "DETRPostProcess" and not _MASK_STEP_OF_DETR.search(frames.split("post_process.py", 1)[-1]):
+            continue
         if any(mark in frames for mark in head.frames):
             cost = head.gpu if evidence.shortage.device == "gpu" else head.cpu
             reason = (
                 f"{head.name} was enlarging every mask to the original image size, at about {cost} bytes per instance "
                 "and pixel. Batch size and the resize rule do not change that."
             )
-            return "mask-paste", reason, _cure(evidence, "paste=rle")
+            return "mask-paste", reason, _cure(evidence, "paste", "rle")
     return None
 
 
@@ -96,19 +136,18 @@ def _targets(evidence: Evidence) -> Verdict | None:
         reason = (
             "A training target was being computed over a polygon's whole extent, so a label lies far off its image."
         )
-        return (
-            "polygon",
-            reason,
-            f"Find the label with {_SCAN}, or bound the target: {_cure(evidence, 'targets=bounded')}",
-        )
+        if not _TRAINER_FRAME.search(evidence.frames):  # MMOCR has the same fault, and no guard
+            return "polygon", reason, "Find the label with paddle-memsafe scan --images DIR --labels FILE"
+        fix = f"Find the label with {_scan(evidence)}, or bound the target: {_cure(evidence, 'targets', 'bounded')}"
+        return "polygon", reason, fix
     if "_poly2mask" in evidence.frames.lower() or "gt_segm" in evidence.frames:
         reason = "Poly2Mask was drawing every instance of an image at its original size."
-        return "dense-ground-truth", reason, _cure(evidence, "targets=bounded")
+        return "dense-ground-truth", reason, _cure(evidence, "targets", "bounded")
     return None
 
 
 def _absurd(evidence: Evidence) -> Verdict | None:
-    if (evidence.shortage.requested or 0) < _ABSURD:
+    if (evidence.shortage.requested or 0) < _ABSURD or "for an array" in evidence.frames:  # NumPy uses no CUDA
         return None
     reason = (
         "No real tensor is that large. Such a size comes from a garbled shape, usually when Paddle was built for "
@@ -148,15 +187,13 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
     if evidence.phase not in ("eval", "predict"):
         return None
     requested, shape = evidence.shortage.requested, evidence.shape
-    if refusal := re.search(r"BudgetError: (.*)", evidence.frames):
-        return (
-            "input-too-large",
-            f"{refusal[1].strip()}.",
-            "Set memsafe.oversize=tile, or free memory and raise memsafe.budget.",
-        )
     if shape and shape[0] > 1:
         reason = f"The likely cause is the batch of {shape[0]}, or the size of its largest image."
-        return "batch-too-large", reason, f"Lower the {evidence.phase} batch size; {_SCAN} lists the largest images."
+        return (
+            "batch-too-large",
+            reason,
+            f"Lower the {evidence.phase} batch size; {_scan(evidence)} lists the largest images.",
+        )
     reason = "The likely cause is an image that reaches the network at too large a size."
     if requested and not shape and requested >= 64 << 20:
         pixels = requested / SERVER_DETECTOR.largest
@@ -165,9 +202,10 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
             f" If the request is a 64-channel float32 map at input size, as in PP-OCR's server detectors, the input "
             f"had about {pixels / 1e6:.1f} megapixels, such as {height * 4 / 3:.0f}x{height:.0f}."
         )
-    fix = f"{_SCAN} names the images."
-    if "ppocr" in evidence.frames or "program.py" in evidence.frames:
-        fix += f" To tile them: {_cure(evidence, 'oversize=tile')}"
+    fix = f"{_scan(evidence)} names the images."
+    in_ppocr = "ppocr" in evidence.frames or "program.py" in evidence.frames
+    if in_ppocr and not _EXPORTED_MODEL_FRAME.search(evidence.frames):
+        fix += f" To tile them: {_cure(evidence, 'oversize', 'tile')}"
     return "input-too-large", reason, fix
 
 
@@ -184,11 +222,18 @@ def _undecided(evidence: Evidence) -> Verdict:
     reason = "The evidence does not decide the cause."
     if evidence.phase == "train" and evidence.steps_done:
         reason += " Earlier steps fitted, so suspect one unusually large sample, or another process."
-    record = "" if evidence.protected else f" To record the next run: {_RUN}"
-    return "undecided", reason, f"{_SCAN} lists outliers.{record}"
+    if evidence.live and not evidence.phase:
+        reason += " It happened outside any watched step, so no sample is known."
+        fix = "The traceback shows the line that asked for the memory. To name the sample too, put the loop in "
+        return "undecided", reason, fix + "paddle_memsafe.watch()."
+    fix = f"{_scan(evidence)} lists outliers."
+    if not evidence.live:
+        fix += f" To record the next run: paddle-memsafe run {' '.join(_script_in(evidence.frames))}"
+    return "undecided", reason, fix
 
 
 _RULES: tuple[Callable[[Evidence], Verdict | None], ...] = (
+    _refusal,
     _targets,
     _absurd,
     _paste,

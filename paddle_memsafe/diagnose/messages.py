@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ..errors import BudgetError
 from ..sizes import parse_bytes
 
-__all__ = ["Shortage", "parse_shortage", "shortage_of"]
+__all__ = ["Shortage", "first_sighting", "parse_shortage", "shortage_behind", "shortage_of"]
+
+_SEEN = "memsafe_explained"
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class Shortage:
     total: int | None = None
     own: int | None = None
     """Held by the process that failed."""
+    budget: int | None = None
+    """What a guard allowed, if it refused the request before trying it."""
 
 
 def _size(name: str) -> str:
@@ -69,9 +75,34 @@ def parse_shortage(text: str) -> Shortage | None:
 
 def shortage_of(error: BaseException) -> Shortage | None:
     """Whether an exception means that memory ran out. Its type varies with the version and the call site."""
+    if isinstance(error, BudgetError):
+        return Shortage(error.device or "cpu", error.needed, budget=error.budget)
     if isinstance(error, MemoryError):
         return parse_shortage(str(error)) or Shortage("cpu")
     # OpenCV's error class derives from Exception alone.
     if isinstance(error, (OSError, RuntimeError, SystemError)) or type(error).__module__ == "cv2":
         return parse_shortage(str(error))
     return None
+
+
+def shortage_behind(error: BaseException) -> Shortage | None:
+    """`shortage_of` this exception, or of one that it was raised from."""
+    return next(filter(None, map(shortage_of, _chain(error))), None)
+
+
+def first_sighting(error: BaseException) -> bool:
+    """Whether this failure has not been asked about before. Nested loops and exit hooks each see the same one."""
+    source = next(filter(shortage_of, _chain(error)), error)
+    seen = _SEEN in vars(source)
+    vars(source)[_SEEN] = True
+    return not seen
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The exception, then the earlier ones that its traceback would show."""
+    visited = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in visited:
+        visited.add(id(link))
+        yield link
+        link = link.__cause__ if link.__suppress_context__ else link.__context__

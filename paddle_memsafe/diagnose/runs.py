@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import socket
 import time
 from dataclasses import dataclass, field, replace
@@ -33,6 +34,9 @@ _TICK_SERIES = (
     "card_others",
 )
 _SILENCE = 120  # seconds without a line, after which a process on another machine is taken for dead
+_START_TIME_ERROR = 2  # seconds by which the start time of a process can be off
+_CLOCK_DIFFERENCE = 60  # seconds by which the clocks of two machines may differ
+_MOST_MISSING_NAMED = 64
 
 
 @dataclass
@@ -51,6 +55,10 @@ class Rank:
     """Rows of seconds and bytes, in time order. A series includes its peaks within steps."""
     findings: list[Finding] = field(default_factory=list)
     last_step: Line | None = None
+    error: str | None = None
+    """The exception that ended its last loop."""
+    incomplete: bool = False
+    """Whether lines were lost because the record could not be written."""
 
     def peak(self, key: str) -> int | None:
         return int(self.series[key][:, 1].max()) if key in self.series else None
@@ -67,6 +75,7 @@ class Run:
     ranks: list[Rank]
     other_files: int
     notes: list[Finding]
+    missing_ranks: list[int] = field(default_factory=list)
 
     @property
     def findings(self) -> list[Finding]:
@@ -101,16 +110,53 @@ def load_run(location: Path) -> Run:
         raise MemSafeError(refusals[0] if refusals else f"{location} holds no records (*.jsonl)")
     else:
         chosen = max(headers, key=lambda path: headers[path]["time"])
-    first = headers[chosen]
-    by_rank = {first["rank"]: chosen}
-    for path in sorted(headers, key=lambda path: abs(headers[path]["time"] - first["time"])):
-        if first["ranks"] > 1 and all(headers[path][key] == first[key] for key in ("job", "ranks")):
-            by_rank.setdefault(headers[path]["rank"], path)
-    ranks = [load_rank(by_rank[number]) for number in sorted(by_rank)]
+    ranks = _ranks_of_launch(chosen, headers)
     for rank in ranks:
         _settle(rank)
     notes = [Finding("bad-record", "warning", text, "Move that file out of the folder.") for text in refusals]
-    return Run(ranks, len(headers) - len(ranks), notes)
+    expected, present = int(headers[chosen]["ranks"]), {rank.header["rank"] for rank in ranks}
+    absent = (number for number in range(expected) if number not in present)
+    missing = list(itertools.islice(absent, _MOST_MISSING_NAMED)) if len(ranks) < expected else []
+    if missing:
+        message = f"This run had {expected} ranks. The record of rank {', '.join(map(str, missing))} is missing."
+        fix = "Copy the records of the other machines into this folder. If a rank died as it started, read its log."
+        notes.append(Finding("bad-record", "warning", message, fix))
+    return Run(ranks, len(headers) - len(ranks), notes, missing)
+
+
+def _ranks_of_launch(chosen: Path, headers: dict[Path, Line]) -> list[Rank]:
+    """The chosen record and those of the other ranks that were launched with it.
+
+    `job` comes from the ranks' addresses, which a later launch may use again. So a record must also have been running
+    at the same time as the chosen one, and no other process of the chosen rank may have started closer to it.
+    """
+    first = load_rank(chosen)
+    if first.header["ranks"] <= 1:
+        return [first]
+    same_job = {
+        path: header
+        for path, header in headers.items()
+        if (header["job"], header["ranks"]) == (first.header["job"], first.header["ranks"])
+    }
+    rival_starts = [header["pid_started"] for header in same_job.values() if header["rank"] == first.header["rank"]]
+    by_number = {first.header["rank"]: first}
+    for path in sorted(same_job, key=lambda path: abs(same_job[path]["time"] - first.header["time"])):
+        number, started = same_job[path]["rank"], same_job[path]["pid_started"]
+        gap = abs(started - first.header["pid_started"])
+        if number in by_number or any(abs(started - rival) < gap for rival in rival_starts):
+            continue
+        rank = load_rank(path)
+        if _ran_together(first, rank):
+            by_number[number] = rank
+    return [by_number[number] for number in sorted(by_number)]
+
+
+def _ran_together(one: Rank, other: Rank) -> bool:
+    """Whether both processes had started before either record ends."""
+    same_machine = one.header.get("host") == other.header.get("host")
+    last_start = max(rank.header["pid_started"] for rank in (one, other))
+    first_end = min(rank.header["time"] + rank.seconds for rank in (one, other))
+    return bool(last_start <= first_end + (_START_TIME_ERROR if same_machine else _CLOCK_DIFFERENCE))
 
 
 def load_rank(path: Path) -> Rank:
@@ -158,6 +204,8 @@ def _take(rank: Rank, lines: list[Line], parts: dict[str, list[np.ndarray]]) -> 
             rank.findings.append(replace(finding, details={**finding.details, **where}))
         elif kind == "end":
             rank.state = "" + line["state"]
+            rank.error = str(line["error"]) if "error" in line else None
+            rank.incomplete |= bool(line.get("incomplete"))
     if rank.last_step and not all(isinstance(rank.last_step.get(key) or [], list) for key in ("shape", "samples")):
         raise TypeError("shape and samples must be lists")
     rank.seconds = max([rank.seconds, *(_seconds(line) for line in lines[-1:] if "t" in line)])

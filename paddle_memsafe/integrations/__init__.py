@@ -16,11 +16,20 @@ from . import patching, state
 __all__ = ["disable", "enable", "install_framework"]
 
 # The first import of the key loads the patches in the value.
-_TRAINERS = {"ppdet": ".ppdet", "ppocr": ".ppocr", "tools.program": ".ppocr", "paddleocr": ".ppocr"}
+_TRAINERS = {
+    "ppdet": ".ppdet",
+    "ppocr": ".ppocr",
+    "tools.program": ".ppocr",
+    "tools.infer.utility": ".ppocr",
+    "paddleocr": ".ppocr",
+    "paddlex.repo_apis": ".paddlex",
+}
 
 
 def enable(**settings: Any) -> None:
     """Protect PaddleDetection and PaddleOCR in this process, whether they are imported before or after.
+
+    The trainers that PaddleX starts from this process are protected too, with the same settings.
 
     Keywords are those of the `memsafe` config block, and beat it. Calling again adds to the earlier keywords.
     """

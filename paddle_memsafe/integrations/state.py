@@ -15,6 +15,7 @@ __all__ = [
     "SET_VARIABLE",
     "active",
     "announce",
+    "keywords",
     "overridden",
     "reset",
     "restore",
@@ -31,6 +32,8 @@ protecting = False
 """Whether `enable` has been called, and not only a watch begun."""
 on_reset: list[Callable[[], None]] = []
 """How integrations forget what they know when `disable` is called."""
+on_uncaught_error: list[Callable[[BaseException], None]] = []
+"""Called under `run` with the exception that ends the main thread."""
 _config: Any = None
 _keywords: dict[str, Any] = {}
 _settings = Settings()
@@ -39,6 +42,11 @@ _announced = ""
 
 def settings() -> Settings:
     return _settings
+
+
+def keywords() -> dict[str, Any]:
+    """The values given in code."""
+    return dict(_keywords)
 
 
 def active(key: str) -> Callable[[], bool]:

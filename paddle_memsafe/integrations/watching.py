@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..findings import Finding
 from ..monitor.board import Board
 from ..monitor.recorder import Recorder, announce
 from . import loaders, no_grad, state
+from .exits import recording_sudden_exits
 from .loaders import Batch
 from .samples import input_shape
 
@@ -25,6 +26,8 @@ _open: list[Watch] = []
 _NO_BATCH = Batch([], None)
 _MOST_NAMED = 20
 _enough: set[str] = set()
+_unrecorded: list[Finding] = []
+"""Findings that were logged while nothing was being recorded. The next record takes them."""
 
 
 def log_dir_for(save_dir: str | None) -> str:
@@ -39,11 +42,12 @@ def tell_supervisor(save_dir: str | None) -> None:
 
 
 def report(finding: Finding) -> None:
-    """Log a finding, and record it if a run is being recorded."""
+    """Log a finding, and put it in the open record, or else in the next one."""
     if _open and _open[-1].recorder:
         _open[-1].recorder.report(finding)
     else:
         announce(finding)
+        _unrecorded.append(finding)
 
 
 def report_once(finding: Finding) -> None:
@@ -73,6 +77,7 @@ class Watch:
         self._where: Callable[[], tuple[str, int | None]] | None = None
         self._depth = 0
         self._cure_pending = False
+        self._while_recording = ExitStack()
 
     @property
     def findings(self) -> list[Finding]:
@@ -114,6 +119,9 @@ class Watch:
         else:
             self.recorder = self.recorder or Recorder(log_dir_for(save_dir), self._source, loaders.worker_pids)
             self.recorder.start()
+            self._while_recording.enter_context(recording_sudden_exits(self.recorder))
+            while _unrecorded:
+                self.recorder.report(_unrecorded.pop(0), quietly=True)
         if self.recorder:
             self.recorder.roots.update(roots or {})
         _open.append(self)
@@ -131,6 +139,7 @@ class Watch:
             return
         _open.remove(self)
         loaders.listeners.remove(self._hear)
+        self._while_recording.close()
         if self.recorder and any(outer.recorder is self.recorder for outer in _open):
             self.recorder.pause()
         elif self.recorder:
@@ -178,7 +187,13 @@ def stop_all(error: BaseException | None = None) -> None:
         opened.abandon(error)
 
 
-state.on_reset.append(stop_all)
+def _explain_in_open_loop(error: BaseException) -> None:
+    if _open and _open[-1].recorder:
+        _open[-1].recorder.explain(error)
+
+
+state.on_reset += [stop_all, _unrecorded.clear]
+state.on_uncaught_error.append(_explain_in_open_loop)
 
 
 def _sample_list(sample: Any) -> list[str | int]:

@@ -19,7 +19,7 @@ import psutil
 
 from ..diagnose.causes import Evidence, explain_shortage
 from ..diagnose.deaths import worker_killed
-from ..diagnose.messages import shortage_of
+from ..diagnose.messages import first_sighting, shortage_behind
 from ..diagnose.trends import PLACES, Growth, LeakDetector, SpikeDetector, leak_finding, spike_finding
 from ..errors import log, warn_once
 from ..findings import Finding
@@ -27,6 +27,7 @@ from ..probes.nvml import Card
 from ..records import Line, RecordWriter
 from .board import Board
 from .census import Census, graph_holders, grown, named_roots, take_census
+from .command import run_command
 from .gauges import Gauges
 from .meter import StepMeter
 
@@ -101,7 +102,7 @@ class Recorder:
         if self._thread:
             return
         if self.writer:
-            self.writer.add("resume")
+            self.write_resume()
         else:
             self._open()
         self._running = threading.Lock()
@@ -158,11 +159,10 @@ class Recorder:
     @_harmless
     def explain(self, error: BaseException) -> None:
         """Write the post-mortem, if `error` is about memory or a dead worker."""
-        if not self.writer or "memsafe_explained" in vars(error):
+        if not self.writer or not first_sighting(error):
             return
-        vars(error)["memsafe_explained"] = True  # nested loops each see the same exception
         self._read_notes()
-        shortage = shortage_of(error)
+        shortage = shortage_behind(error)
         if not shortage:
             return
         self.gauges.read_surroundings()
@@ -180,7 +180,8 @@ class Recorder:
             leak=next(leaks, None),
             own=self._meter.read().get("gpu_reserved"),
             others=self.gauges.latest.get("card_others"),
-            protected=True,
+            live=True,
+            command=run_command(),
         )
         self.report(explain_shortage(evidence))
 
@@ -200,11 +201,25 @@ class Recorder:
         while self._suspects:
             self._name_holder()
         if error is None or (isinstance(error, SystemExit) and not error.code):
-            self.writer.add("end", state="finished")
+            self.write_end("finished")
         else:
             state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
-            self.writer.add("end", state=state, error=f"{type(error).__name__}: {str(error).strip()[:500]}")
+            self.write_end(state, error=f"{type(error).__name__}: {str(error).strip()[:500]}")
         self.writer.close()
+
+    @_harmless
+    def write_end(self, state: str, **values: Any) -> None:
+        """Only the `end` line, with none of the waiting that `stop` does."""
+        if self.writer and os.getpid() == self._pid:
+            self.writer.add_end(state, **values)
+            self._board.post("end", pid=self._pid, state=state)  # in case the record cannot be written
+
+    @_harmless
+    def write_resume(self) -> None:
+        """Reopen the record after `write_end`."""
+        if self.writer and os.getpid() == self._pid:
+            self.writer.add("resume")
+            self._board.post("record", pid=self._pid, path=str(self.writer.path))
 
     def _open(self) -> None:
         self._pid = os.getpid()

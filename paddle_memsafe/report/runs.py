@@ -7,9 +7,9 @@ from typing import Any
 
 from ..diagnose.runs import Rank, Run
 from ..diagnose.trends import duration
-from ..findings import worst_first
 from ..sizes import format_bytes
 from .page import Chart, Page
+from .run_verdict import verdict_of
 
 __all__ = ["run_page"]
 
@@ -45,16 +45,10 @@ def run_page(run: Run) -> Page:
     if run.other_files:
         facts.append(("Other records", f"{run.other_files} in this folder; give a file's path to see its run"))
 
-    problems = [finding.code for finding in worst_first(run.findings) if finding.severity != "info"]
-    verdict = "The run is still going" if worst.state == "running" else f"The run {_ENDINGS.get(worst.state, 'ended')}"
-    verdict += f". Found: {', '.join(dict.fromkeys(problems))}." if problems else ", with no memory problem seen."
-    verdict += f" Worst rank: {worst.header['rank']}." if several else ""
     charts = [chart for rank in sorted(run.ranks, key=lambda r: r is not worst) for chart in _charts(rank, several)]
     data = {"state": worst.state, "worst_rank": worst.header["rank"], "ranks": [_summary(rank) for rank in run.ranks]}
-    return Page(f"paddle-memsafe report: {worst.path.name}", verdict, run.findings, facts, charts, data)
-
-
-_ENDINGS = {"finished": "finished", "failed": "failed", "stopped": "was stopped", "killed": "was killed"}
+    data["missing_ranks"] = run.missing_ranks
+    return Page(f"paddle-memsafe report: {worst.path.name}", verdict_of(run), run.findings, facts, charts, data)
 
 
 def _peaks(rank: Rank) -> str:

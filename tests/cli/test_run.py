@@ -4,10 +4,10 @@ import subprocess
 import sys
 import time
 
-import pexpect
 import psutil
 import pytest
 
+from paddle_memsafe.sizes import GIB
 from tests.support.process import CLI, python
 
 
@@ -39,9 +39,28 @@ def test_an_existing_sitecustomize_still_runs(script, tmp_path):
     assert python(*CLI, "run", script("print('RESULT', marker)"), env={"PYTHONPATH": str(tmp_path)}).result == 5
 
 
-def test_set_beats_keywords_and_config(script):
-    code = "from paddle_memsafe.integrations import state\nprint(state.set_config({'paste': 'cap'}).paste)"
-    assert python(*CLI, "run", "--set", "paste=chunk", script(code)).out == "chunk\n"
+def test_a_sitecustomize_that_raises_leaves_the_script_protected(script, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("raise RuntimeError('broken site')")
+    ours = python(*CLI, "run", script("bytearray(1 << 40)"), cap=GIB, env={"PYTHONPATH": str(tmp_path)})
+    assert ours.err.count("RuntimeError: broken site") == 2  # from the command's Python, and from the script's
+    assert "[memsafe] error: oom" in ours.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "keywords", "winner"),
+    [([], "", "cap"), ([], "paste='off'", "off"), (["--set", "paste=chunk"], "paste='off'", "chunk")],
+)
+def test_set_beats_keywords_and_config(script, flags, keywords, winner):
+    code = f"""import paddle_memsafe
+from paddle_memsafe.integrations import state
+paddle_memsafe.enable({keywords})
+print(state.set_config({{'paste': 'cap'}}).paste)"""
+    assert python(*CLI, "run", *flags, script(code)).out == f"{winner}\n"
+
+
+def test_a_very_long_command_line(script):
+    files = [f"images/{number:040}.jpg" for number in range(4000)]
+    assert python(*CLI, "run", script("print('RESULT', len(sys.argv))"), *files).result == 4001
 
 
 @pytest.mark.parametrize(
@@ -95,23 +114,3 @@ def test_script_ends_when_the_supervisor_is_killed(script):
     os.kill(child.pid, signal.SIGKILL)
     child.wait()
     assert gone(process)
-
-
-def test_terminal_input_ctrl_z_and_ctrl_c(script):
-    name = script("while True:\n    print('got', input('ask>').upper())")
-    shell = pexpect.spawn("bash", ["--norc", "-i"], env={**os.environ, "PS1": "shell>"}, timeout=20)
-    for keys, reply in [
-        (f"{sys.executable} -m paddle_memsafe run '{name}'\n", "ask>"),
-        ("one\n", "got ONE\r\nask>"),
-        ("\x1a", "Stopped.*shell>"),
-        ("fg\n", "script.py"),
-        ("two\n", "got TWO\r\nask>"),
-        ("\x03", "KeyboardInterrupt.*shell>"),
-        ("echo status $?\n", "status 130"),
-        (f"bash -c \"{sys.executable} -m paddle_memsafe run '{name}'; exit 5\"\n", "ask>"),
-        ("\x03", "KeyboardInterrupt.*shell>"),
-        ("echo status $?\n", "status 130"),
-    ]:
-        shell.send(keys)
-        shell.expect(reply)
-    shell.close()

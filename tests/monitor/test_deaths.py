@@ -1,5 +1,6 @@
 import pytest
 
+from paddle_memsafe.sizes import GIB
 from tests.support.process import CLI, python
 from tests.support.reports import as_json, codes, lines, only
 
@@ -36,7 +37,7 @@ if __name__ == "__main__":
 )
 def test_a_worker_killed_in_mid_sample(tmp_path, launcher, args):
     (tmp_path / "s.py").write_text(LOADER)
-    run = python(*launcher, "s.py", *args, cwd=tmp_path)
+    run = python(*launcher, "s.py", *args, cwd=tmp_path, cap=3 * GIB)
     assert run.status == 1
     assert run.err.count("while loading sample 13") == 1
     output = as_json("report", tmp_path / "memsafe")
@@ -72,7 +73,7 @@ def test_a_trainer_killed_by_sigkill(tmp_path, supervised):
 def test_a_script_with_no_paddle_is_recorded(tmp_path):
     code = "import os, time\nheld = b'x' * 300_000_000\ntime.sleep(1)\nos.kill(os.getpid(), 9)"
     (tmp_path / "s.py").write_text(code)
-    assert python(*CLI, "run", "--set", "log_dir=logs", "s.py", cwd=tmp_path).status == 137
+    assert python(*CLI, "run", "--set", "log_dir=logs", "s.py", cwd=tmp_path, cap=GIB).status == 137
     assert only(as_json("report", tmp_path / "logs"), "process-killed")["bytes"] > 300e6
     assert lines(tmp_path / "logs", "tick")[-1]["host_limit"] > 0
 
@@ -80,8 +81,8 @@ def test_a_script_with_no_paddle_is_recorded(tmp_path):
 def test_a_spike_in_a_script_with_no_paddle(tmp_path):
     code = "import time\ntime.sleep(2.5)\nheld = b'x' * 900_000_000\ntime.sleep(1)\ndel held\ntime.sleep(1)"
     (tmp_path / "s.py").write_text(code)
-    assert python(*CLI, "run", "s.py", cwd=tmp_path).status == 0
-    assert codes(as_json("report", tmp_path)) == ["spike"]
+    assert python(*CLI, "run", "s.py", cwd=tmp_path, cap=2 * GIB).status == 0
+    assert codes(as_json("report", tmp_path)) == ["spike", "unprotected"]
 
 
 def test_sigterm_is_not_a_memory_fault(tmp_path):

@@ -7,12 +7,12 @@ import pytest
 
 from paddle_memsafe import MemSafeError, watch
 from paddle_memsafe.probes.allocator import Allocator
-from paddle_memsafe.sizes import MIB
+from paddle_memsafe.sizes import GIB, MIB
 from tests.support import leaky
 from tests.support.process import CLI, python
 from tests.support.reports import as_json, codes, only
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.trainer, pytest.mark.usefixtures("memory_cap")]
 
 
 def test_retained_graphs_are_flagged_within_200_steps_with_their_holder(tmp_path):
@@ -42,7 +42,10 @@ def test_no_grad_cures_it(tmp_path, name):
 def test_no_grad_under_run_needs_no_watch(tmp_path):
     code = "import leaky, paddle\nm = leaky.Detector()\nm(paddle.ones([1, 64]))\nprint('RESULT', int(m.roi_head.cache[0].is_leaf))"
     (tmp_path / "s.py").write_text(code)
-    assert python(*CLI, "run", "--set", "no_grad=model.roi_head.get_targets", "s.py", cwd=tmp_path).result == 1
+    assert (
+        python(*CLI, "run", "--set", "no_grad=model.roi_head.get_targets", "s.py", cwd=tmp_path, cap=3 * GIB).result
+        == 1
+    )
 
 
 def test_no_grad_suggests_the_nearest_name(tmp_path):
@@ -68,7 +71,9 @@ with paddle_memsafe.watch(log_dir=".") as run:
 
 
 def test_a_sum_of_losses_shows_in_rss_alone(tmp_path):
-    python("-c", SUM_OF_LOSSES + "import os; os._exit(0)", cwd=tmp_path)  # freeing so long a graph overflows the stack
+    python(
+        "-c", SUM_OF_LOSSES + "import os; os._exit(0)", cwd=tmp_path, cap=3 * GIB
+    )  # freeing so long a graph overflows the stack
     assert only(as_json("report", tmp_path), "leak")["holder"] == "total"
 
 
@@ -90,7 +95,7 @@ with paddle_memsafe.watch(log_dir=".") as run:
 
 
 def test_a_growing_worker(tmp_path):
-    python("-c", LEAKY_WORKER, cwd=tmp_path)
+    python("-c", LEAKY_WORKER, cwd=tmp_path, cap=3 * GIB)
     finding = only(as_json("report", tmp_path), "leak")
     assert finding["place"] == "loader worker"
     assert finding["bytes_per_step"] == pytest.approx(800_000, rel=0.2)
@@ -104,7 +109,7 @@ with paddle_memsafe.watch(log_dir=".") as run:
         run.step("train", sample=f"{step}.jpg")
         np.ones(60_000_000 if step == 150 else 1000)
 """
-    python("-c", code, cwd=tmp_path)
+    python("-c", code, cwd=tmp_path, cap=3 * GIB)
     output = as_json("report", tmp_path)
     assert codes(output) == ["spike"]
     assert only(output, "spike")["sample"] == "150.jpg"
@@ -165,5 +170,5 @@ with paddle_memsafe.watch(log_dir=".") as run:
         time.sleep(1 if step == 100 else 0.01)
         del held
 """
-    python("-c", code, cwd=tmp_path)
+    python("-c", code, cwd=tmp_path, cap=3 * GIB)
     assert only(as_json("report", tmp_path), "spike")["sample"] == 100

@@ -12,7 +12,7 @@ from paddle_memsafe.sizes import GIB
 from tests.support.process import python
 from tests.support.reports import as_json, lines, only
 
-pytestmark = pytest.mark.trainer
+pytestmark = [pytest.mark.trainer, pytest.mark.usefixtures("memory_cap")]
 
 
 class Points(paddle.io.Dataset):

@@ -1,5 +1,5 @@
 """PaddleOCR."""
 
-from . import loading, oversize, program, targets
+from . import coverage, loading, oversize, program, targets
 
-PATCHES = [*loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]
+PATCHES = [*coverage.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]

@@ -11,6 +11,7 @@ from ...errors import log, printable
 from ...monitor.board import Board
 from .. import patching, state
 from ..watching import Watch, tell_supervisor
+from .coverage import check_model
 
 __all__ = ["Job", "Tally", "job"]
 
@@ -78,6 +79,7 @@ class Job:
         state.set_config(config.get("memsafe"))
         state.announce("PaddleOCR", "oversize", "targets", "preflight", "monitor")
         tell_supervisor(self.save_dir)
+        check_model(config)
 
 
 job = Job()

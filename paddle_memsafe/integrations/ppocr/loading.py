@@ -53,7 +53,8 @@ def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
     pixels = size[0] * size[1]
     if pixels <= _STRIP_PIXELS:
         return stock(self, data)
-    most, fitting = getattr(self, "memsafe_limits", None) or _limits(0)
+    host_most, fitting = getattr(self, "memsafe_limits", None) or _limits(0)
+    most = host_most
     if is_blown_up(source, size):  # enlarging that much adds nothing to read, so it is not worth tiling
         most = min(most, max(fitting, _STRIP_PIXELS, source[0] * source[1]))
     if pixels <= most:
@@ -61,7 +62,10 @@ def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
     if "img_path" in data:  # in a data set, which would swallow an exception
         Board.shared().post("tally", event="capped", sample=data["img_path"])
     elif state.settings().oversize == "error":
-        raise BudgetError(f"{job.watch.sample} would be resized to {size[1]}x{size[0]}, and memsafe.oversize is error")
+        raise BudgetError(
+            f"{job.watch.sample} would be resized to {size[1]}x{size[0]}, and memsafe.oversize is error",
+            device="cpu" if pixels > host_most else Device().kind,
+        )
     elif job.inferring:
         job.tally.add("capped", job.watch.sample)
     else:

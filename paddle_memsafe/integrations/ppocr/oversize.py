@@ -113,16 +113,23 @@ class _Guard:
         bounded = str(sample) in job.tally.samples.get("capped", ())
         if bounded and mode == "error":
             raise BudgetError(
-                f"{sample} would be resized to more pixels than fit in memory, and memsafe.oversize is error"
+                f"{sample} would be resized to more pixels than fit in memory, and memsafe.oversize is error",
+                device=self._device.kind,
             )
         while True:
             _Current.scale = None
             budget, most = self._room(forward, model, image)
             attempt = min(pixels, most)
             if pixels > most and (mode == "error" or most < batch * SMALLEST_INPUT):
-                need = f"an estimated {format_bytes(pixels * (self._per_pixel or 0))}"
+                needed = int(pixels * (self._per_pixel or 0))
                 way_out = "set memsafe.oversize=tile" if mode == "error" else "not even a 128x128 tile fits"
-                raise BudgetError(f"{name} needs {need}, and the budget is {format_bytes(budget)}; {way_out}")
+                raise BudgetError(
+                    f"{name} needs an estimated {format_bytes(needed)}, and the budget is {format_bytes(budget)}; "
+                    f"{way_out}",
+                    device=self._device.kind,
+                    needed=needed,
+                    budget=budget,
+                )
             try:
                 if pixels <= most:
                     return forward(image)

@@ -1,0 +1,55 @@
+"""PaddleX, which trains and evaluates by starting a trainer's `tools/*.py` in a child Python."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..settings import Settings
+from . import state
+from .children import protected_environment
+from .patching import Patch
+from .unprotected import report_unprotected
+
+__all__ = ["PATCHES"]
+
+_GUARDED_APIS = {"PaddleDetection_api", "PaddleOCR_api"}  # the packages of PaddleX's runners for these trainers
+
+
+def _run_cmd(
+    stock: Callable[..., Any],
+    runner: Any,
+    cmd: Sequence[Any],
+    env: Mapping[str, str] | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Every command of every runner passes through here. The environment of this process is left as it is."""
+    packages = {part for base in type(runner).__mro__ for part in base.__module__.split(".")}
+    if state.settings().enable and not packages & _GUARDED_APIS:
+        trainer = os.path.basename(runner.runner_root_path)
+        report_unprotected(f"PaddleX runs this model with {trainer}, which no guard covers.")
+    elif state.settings().enable and cmd[0] != sys.executable:
+        report_unprotected(
+            f"PaddleX starts its trainer with another program, {cmd[0]}, in which the toolkit may not be switched on.",
+            "Run PaddleX and its trainer with the same Python.",
+        )
+    environment = protected_environment(os.environ if env is None else env, _with_absolute_log_dir(state.keywords()))
+    if state.SET_VARIABLE in environment:
+        set_values = json.loads(environment[state.SET_VARIABLE])
+        environment[state.SET_VARIABLE] = json.dumps(_with_absolute_log_dir(set_values))
+    return stock(runner, cmd, environment, *args, **kwargs)
+
+
+def _with_absolute_log_dir(values: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The child runs in the trainer's checkout, where a relative path would mean another folder."""
+    log_dir = Settings.of(values).log_dir
+    return {**values, "log_dir": os.path.abspath(log_dir)} if log_dir else values
+
+
+PATCHES = [
+    Patch("paddlex.repo_apis.base.runner", "BaseRunner.run_cmd", "self cmd env ...", _run_cmd, "PaddleX's trainers"),
+]

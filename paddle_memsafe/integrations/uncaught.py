@@ -53,13 +53,14 @@ def _send_from_main_thread(error: BaseException | None) -> None:
         _send(error)
 
 
-def _send(error: BaseException | None) -> None:
+def _send(error: BaseException | None, pid: int | None = None) -> None:
+    """`pid` is the process that the failure counts for; by default this one."""
     _reserve.clear()
     with suppress(MemoryError):  # the script's own error must be the one that is shown
         if error is not None and (shortage := shortage_behind(error)) and first_sighting(error):
             frames = "".join(traceback.format_exception(type(error), error, error.__traceback__))
             Board.shared().post(
-                "shortage", pid=os.getpid(), shortage=asdict(shortage), frames=frames[-_TRACEBACK_CHARACTERS:]
+                "shortage", pid=pid or os.getpid(), shortage=asdict(shortage), frames=frames[-_TRACEBACK_CHARACTERS:]
             )
 
 
@@ -89,7 +90,20 @@ def _bootstrap_process(stock: Callable[..., int], process: Any, *args: Any, **kw
     return stock(process, *args, **kwargs)
 
 
+def _wrap_worker_error(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    """A loader worker passes its error to the trainer, where Paddle fails to rebuild NumPy's and raises another."""
+    _send(sys.exc_info()[1], pid=os.getppid())
+    stock(*args, **kwargs)
+
+
 _PATCHES = [
+    Patch(
+        "paddle.io.dataloader.worker",
+        "_WorkerException.__init__",
+        "self ...",
+        _wrap_worker_error,
+        "post-mortems of loader workers",
+    ),
     Patch("threading", "_make_invoke_excepthook", "", _make_thread_hook, "post-mortems of threads"),
     Patch(
         "multiprocessing.process",

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from paddle_memsafe.sizes import GIB
-from tests.support.process import CLI, python
+from tests.support.process import CLI, ROOT, python
 
 
 @pytest.fixture
@@ -41,7 +41,8 @@ def test_an_existing_sitecustomize_still_runs(script, tmp_path):
 
 def test_a_sitecustomize_that_raises_leaves_the_script_protected(script, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("raise RuntimeError('broken site')")
-    ours = python(*CLI, "run", script("bytearray(1 << 40)"), cap=GIB, env={"PYTHONPATH": str(tmp_path)})
+    search_path = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+    ours = python(*CLI, "run", script("bytearray(1 << 40)"), cap=GIB, env=search_path)
     assert ours.err.count("RuntimeError: broken site") == 2  # from the command's Python, and from the script's
     assert "[memsafe] error: oom" in ours.err
 

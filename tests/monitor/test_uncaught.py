@@ -55,6 +55,20 @@ def test_one_finding_live_and_in_the_report(tmp_path, name):
     assert "CONFIG" not in finding["fix"]
 
 
+@pytest.mark.trainer
+@pytest.mark.parametrize("allocation", ["np.ones(4 << 30, np.uint8)", "bytearray(4 << 30)"])
+def test_in_loader_workers(tmp_path, allocation):
+    (tmp_path / "s.py").write_text(f"""
+import numpy as np, paddle
+class Data(paddle.io.Dataset):
+    def __len__(self): return 4
+    def __getitem__(self, index): return {allocation}
+list(paddle.io.DataLoader(Data(), num_workers=2))""")
+    run = python(*CLI, "run", "s.py", cwd=tmp_path, cap=3 * GIB, timeout=90)
+    assert (run.status, run.err.count("[memsafe] error: oom")) == (1, 1)
+    assert codes(as_json("report", tmp_path), ["error"]) == ["oom"]
+
+
 def test_memory_that_is_used_up_to_the_last_page(tmp_path):
     run = run_script(tmp_path, "kept = None\nwhile True:\n    kept = (kept, b'x' * 3000 + bytes(1))")
     assert "[memsafe] error: oom" in run.err

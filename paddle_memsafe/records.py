@@ -70,11 +70,11 @@ class RecordWriter:
 
     def add_end(self, state: str, **values: Any) -> None:
         """The `end` line. A record without one is taken for a kill, so it is written even after a write has failed."""
-        self.add("end", state=state, **values)
+        line = {"type": "end", "t": round(time.time() - self.started, 3), "state": state}
+        self.write({**line, **values})
         if self._failed:
-            line = {"type": "end", "t": round(time.time() - self.started, 3), "state": state, "incomplete": True}
             with suppress(OSError):
-                self._force_last_line(_encode(line).encode() + b"\n")
+                self._force_last_line(_encode({**line, "incomplete": True}).encode() + b"\n")
 
     def add_step(self, step: Line, sizes: dict[str, int]) -> None:
         """`add`, for the one line that is written at every step. What seldom changes is formatted only when it does."""

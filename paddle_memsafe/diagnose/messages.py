@@ -57,7 +57,9 @@ _PATTERNS = [
         ("cpu", r"Fail to alloc memory of (?P<count>[0-9]{1,24}) size"),
         ("cpu", r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),
         ("cpu", rf"Unable to allocate {_size('requested')} for an array"),
-        ("cpu", r"\[Errno 12\]|std::bad_alloc|\[WinError 1455\]|(?<!except\s)(?<![(,])(?<!,\s)MemoryError"),
+        ("cpu", r"\[Errno 12\]|std::bad_alloc|\[WinError 1455\]"),
+        # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
+        ("cpu", r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
     )
 ]
 

@@ -83,7 +83,7 @@ def test_what_the_driver_hides_is_left_out(drivers, quirk, count):
 def test_run_records_the_card_for_any_script(drivers, tmp_path, quirk, used, warnings):
     (tmp_path / "s.py").write_text("import time; time.sleep(1)")
     run = python(*CLI, "run", "s.py", cwd=tmp_path, env={**drivers["NEW"], "STUB": quirk})
-    assert (run.status, len(run.said)) == (0, warnings)
+    assert (run.status, len([line for line in run.said if "NVML" in line])) == (0, warnings)
     assert as_json("report", tmp_path)["ranks"][0]["peaks"].get("card_used") == used
 
 

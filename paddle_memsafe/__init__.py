@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .guards.border_map import border_map as border_map
     from .integrations import disable as disable
     from .integrations import enable as enable
-    from .integrations.watching import watch as watch
+    from .integrations import watch as watch
     from .masks import RleMasks as RleMasks
     from .masks import paste_masks_rle as paste_masks_rle
     from .scan import scan_dataset as scan_dataset
@@ -32,7 +32,7 @@ _HOMES = {
     "enable": ".integrations",
     "paste_masks_rle": ".masks",
     "scan_dataset": ".scan",
-    "watch": ".integrations.watching",
+    "watch": ".integrations",
 }
 __all__ = ["BudgetError", "MemSafeError"]
 __all__ += list(_HOMES)

@@ -70,8 +70,8 @@ UNKNOWN_HEAD = MaskHead("an unknown head, taken to be like MaskPostProcess", (),
 
 def paste_bytes(head: MaskHead, device: str, instances: int, pixels: int, batch: int = 1) -> int:
     """Stock's peak for one image of a batch. The whole batch's result is held meanwhile; on a GPU, the last one's too."""
-    held = head.output * (batch - 1 + (batch if device == "gpu" else 0))
-    return instances * pixels * ((head.gpu if device == "gpu" else head.cpu) + held)
+    held = head.output * (batch - 1 + (batch if device == DeviceKind.GPU else 0))
+    return instances * pixels * ((head.gpu if device == DeviceKind.GPU else head.cpu) + held)
 
 
 def rle_bytes(instances: int, width: int) -> int:

@@ -1,16 +1,15 @@
-"""The two errors this package raises, and the log it speaks through."""
+"""The two errors that this package raises, and helpers for their messages."""
 
 from __future__ import annotations
 
 import difflib
 import importlib
-import logging
-import re
-import sys
 from collections.abc import Iterable
 from types import ModuleType
 
-__all__ = ["BudgetError", "MemSafeError", "did_you_mean", "first_mention", "log", "printable", "require", "warn_once"]
+from .terms import Refusal
+
+__all__ = ["BudgetError", "MemSafeError", "did_you_mean", "nearest_word", "require"]
 
 
 class MemSafeError(ValueError):
@@ -21,60 +20,34 @@ class BudgetError(MemoryError):
     """Work that cannot fit in memory. The message says what to change.
 
     `device` is `"gpu"` or `"cpu"`, `needed` the bytes that the work would take, and `budget` the bytes that it was
-    allowed. Each is None where it is not known.
+    allowed. Every guard sets all three. `refusal` says which kind of work was refused.
     """
 
     def __init__(
-        self, *args: object, device: str | None = None, needed: int | None = None, budget: int | None = None
+        self,
+        *args: object,
+        device: str | None = None,
+        needed: int | None = None,
+        budget: int | None = None,
+        refusal: Refusal = Refusal.NOTHING_FITS,
     ) -> None:
         super().__init__(*args)
         self.device = device
         self.needed = needed
         self.budget = budget
+        self.refusal = refusal
 
 
-def printable(text: str) -> str:
-    """`text` with control characters spelled out, so that a file name or a label cannot drive the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
-
-
-class _Stderr(logging.Handler):
-    """Looks up `sys.stderr` at each line, since trainers and notebooks replace it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
-        try:
-            print(f"[memsafe] {level}{printable(record.getMessage())}", file=sys.stderr, flush=True)
-        except (OSError, ValueError):  # a full disk or a closed pipe must not end the run
-            return
-
-
-log = logging.getLogger("paddle_memsafe")
-log.addHandler(_Stderr())
-log.setLevel(logging.INFO)
-log.propagate = False
-
-_warned: set[str] = set()
-
-
-def first_mention(key: str) -> bool:
-    """Whether this is the first time that `key` comes up in this process."""
-    first = key not in _warned
-    _warned.add(key)
-    return first
-
-
-def warn_once(message: str, key: str | None = None) -> None:
-    """Log a warning the first time that `key` (by default the message) is seen in this process."""
-    if first_mention(key or message):
-        log.warning(message)
+def nearest_word(word: object, valid: Iterable[str]) -> str | None:
+    """The valid word that `word` is probably a misspelling of."""
+    return next(iter(difflib.get_close_matches(str(word).lower(), list(valid), n=1, cutoff=0.6)), None)
 
 
 def did_you_mean(word: object, valid: Iterable[str]) -> str:
     """The end of an error message: the nearest valid word, or all of them."""
     words = list(valid)
-    near = difflib.get_close_matches(str(word).lower(), words, n=1, cutoff=0.6)
-    return f"did you mean '{near[0]}'?" if near else f"choose from {', '.join(words)}"
+    nearest = nearest_word(word, words)
+    return f"did you mean '{nearest}'?" if nearest else f"choose from {', '.join(words)}"
 
 
 def require(module: str, install: str) -> ModuleType:

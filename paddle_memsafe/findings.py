@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-__all__ = ["FORMAT", "SEVERITIES", "Finding", "config_in", "worst_first"]
+from .log import log
+from .terms import Code, DeviceKind, Place, Severity
+
+__all__ = ["FORMAT", "SEVERITIES", "Finding", "config_in", "leak_on", "log_finding", "worst_first"]
 
 FORMAT = 1
 """The version of the JSON output and of run records."""
-SEVERITIES = ("error", "warning", "info")
+SEVERITIES: tuple[str, ...] = tuple(Severity)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,19 @@ _KEYS: dict[str, Any] = {
 
 
 def config_in(words: Sequence[str]) -> str:
+    """The config that a trainer's command line names, or the placeholder `CONFIG`."""
     return next((path for flag, path in zip(words, words[1:]) if flag in ("-c", "--config")), "CONFIG")
+
+
+def leak_on(device: DeviceKind, findings: Iterable[Finding]) -> Finding | None:
+    """The first `leak` finding about that device's memory."""
+    places = [place for place in Place if place.device is device]
+    return next((found for found in findings if found.code == Code.LEAK and found.details.get("place") in places), None)
+
+
+def log_finding(finding: Finding) -> None:
+    levels: dict[str, int] = {Severity.ERROR: logging.ERROR, Severity.WARNING: logging.WARNING}
+    log.log(levels.get(finding.severity, logging.INFO), "%s", finding)
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

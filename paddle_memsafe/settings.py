@@ -10,17 +10,39 @@ from typing import Any
 
 from .errors import MemSafeError, did_you_mean
 from .sizes import parse_bytes
+from .terms import Term
 
-__all__ = ["Budget", "Settings", "parse_assignments"]
+__all__ = ["Budget", "Oversize", "Paste", "Preflight", "Settings", "Targets", "parse_assignments"]
 
-CHOICES = {
-    "paste": ("rle", "chunk", "cap", "off"),
-    "oversize": ("tile", "cap", "error", "off"),
-    "targets": ("bounded", "off"),
-    "preflight": ("warn", "error", "off"),
-}
+
+class Paste(Term):
+    RLE = "rle"
+    CHUNK = "chunk"
+    CAP = "cap"
+    OFF = "off"
+
+
+class Oversize(Term):
+    TILE = "tile"
+    CAP = "cap"
+    ERROR = "error"
+    OFF = "off"
+
+
+class Targets(Term):
+    BOUNDED = "bounded"
+    OFF = "off"
+
+
+class Preflight(Term):
+    WARN = "warn"
+    ERROR = "error"
+    OFF = "off"
+
+
+_CHOICES: dict[str, type[Term]] = {"paste": Paste, "oversize": Oversize, "targets": Targets, "preflight": Preflight}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
-_HEADROOM = 0.1
+_HEADROOM = 0.1  # the share of free memory that `budget: auto` leaves alone
 
 
 @dataclass(frozen=True)
@@ -59,11 +81,11 @@ class Settings:
 
     enable: bool = True
     budget: Budget = Budget()
-    paste: str = "rle"
-    oversize: str = "tile"
-    targets: str = "bounded"
+    paste: Paste = Paste.RLE
+    oversize: Oversize = Oversize.TILE
+    targets: Targets = Targets.BOUNDED
     no_grad: tuple[str, ...] = ()
-    preflight: str = "warn"
+    preflight: Preflight = Preflight.WARN
     monitor: bool = True
     log_dir: str | None = None
 
@@ -80,6 +102,10 @@ class Settings:
                 raise MemSafeError(f"memsafe must be a block of KEY: VALUE lines, not {layer!r}")
             values.update({key: _check(key, value) for key, value in layer.items()})
         return cls(**values)
+
+    def is_on(self, key: str) -> bool:
+        """Whether the toolkit is enabled, and the setting `key` is not off, false or empty."""
+        return self.enable and getattr(self, key) not in ("off", False, ())
 
 
 def parse_assignments(pairs: Iterable[str]) -> dict[str, str]:
@@ -114,10 +140,10 @@ def _convert(key: str, value: Any) -> Any:
             raise MemSafeError(f"{value!r} is not a path")
         return os.path.expanduser(str(value)) if value not in (None, "") else None
     word = "off" if value is False else str(value).strip().lower()  # YAML reads a bare `off` as false
-    if key in CHOICES:
-        if word not in CHOICES[key]:
-            raise MemSafeError(f"unknown value {value!r}; {did_you_mean(word, CHOICES[key])}")
-        return word
+    if key in _CHOICES:
+        if word not in list(_CHOICES[key]):
+            raise MemSafeError(f"unknown value {value!r}; {did_you_mean(word, _CHOICES[key])}")
+        return _CHOICES[key](word)
     if word not in _BOOLEANS:
         raise MemSafeError(f"unknown value {value!r}; {did_you_mean(word, ['true', 'false'])}")
     return _BOOLEANS[word]

@@ -8,7 +8,9 @@ from .errors import MemSafeError
 
 __all__ = ["GIB", "KIB", "MIB", "counted", "format_bytes", "parse_bytes"]
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+KIB = 1 << 10
+MIB = 1 << 20
+GIB = 1 << 30
 _PREFIXES = "KMGTPE"
 _SIZE = re.compile(r"([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})\s*(?:([KMGTPE])(?:i?B)?|(B|bytes))?", re.I | re.A)
 

@@ -3,8 +3,22 @@
 from __future__ import annotations
 
 from enum import Enum
+from typing import Union
 
-__all__ = ["Code", "DeviceKind", "Phase", "Severity", "Term"]
+__all__ = [
+    "Cause",
+    "Code",
+    "DeviceKind",
+    "Phase",
+    "Place",
+    "Refusal",
+    "RunState",
+    "SampleName",
+    "Series",
+    "Severity",
+    "Sizes",
+    "Term",
+]
 
 
 class Term(str, Enum):
@@ -61,3 +75,84 @@ class Phase(Term):
 class DeviceKind(Term):
     CPU = "cpu"
     GPU = "gpu"
+    """Also stands for any other accelerator, such as an NPU."""
+
+
+class Cause(Term):
+    """Why memory ran out. docs/explain.md explains each."""
+
+    MASK_PASTE = "mask-paste"
+    INPUT_TOO_LARGE = "input-too-large"
+    BATCH_TOO_LARGE = "batch-too-large"
+    POLYGON = "polygon"
+    DENSE_GROUND_TRUTH = "dense-ground-truth"
+    LEAK = "leak"
+    OTHER_PROCESS = "other-process"
+    BROKEN_INSTALL = "broken-install"
+    SHARED_MEMORY = "shared-memory"
+    WORKER_KILLED = "worker-killed"
+    PROCESS_KILLED = "process-killed"
+    UNDECIDED = "undecided"
+
+
+class Refusal(Term):
+    """Why a guard raised `BudgetError`."""
+
+    DENSE_MASKS = "dense-masks"
+    """Dense masks were asked for, and the result alone is too large."""
+    NOT_ALLOWED = "not-allowed"
+    """The input could be made to fit, but the `oversize` setting forbids the method."""
+    NOTHING_FITS = "nothing-fits"
+
+
+class Place(Term):
+    """Where memory grew, in a `leak` or `spike` finding."""
+
+    GPU = "GPU"
+    HOST = "host"
+    WORKERS = "loader worker"
+    LOADER = "loader"
+
+    @property
+    def device(self) -> DeviceKind:
+        return DeviceKind.GPU if self is Place.GPU else DeviceKind.CPU
+
+
+class Series(Term):
+    """A number of bytes that is recorded over time."""
+
+    RSS = "rss"
+    """The resident size of the process."""
+    CPU = "cpu"
+    """The framework's tensors on the host."""
+    GPU = "gpu"
+    """The framework's tensors on the card."""
+    GPU_RESERVED = "gpu_reserved"
+    """Those, and what the framework has cached for later ones."""
+    WORKERS = "workers"
+    """The private memory of all loader workers."""
+    HOST_USED = "host_used"
+    HOST_CACHE = "host_cache"
+    HOST_LIMIT = "host_limit"
+    RLIMIT = "rlimit"
+    SHM_USED = "shm_used"
+    SHM_LIMIT = "shm_limit"
+    CARD_USED = "card_used"
+    CARD_FREE = "card_free"
+    CARD_LIMIT = "card_limit"
+    CARD_OTHERS = "card_others"
+
+
+class RunState(Term):
+    RUNNING = "running"
+    FINISHED = "finished"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    """By the user or a scheduler, as with Ctrl-C."""
+    KILLED = "killed"
+
+
+Sizes = dict[Series, int]
+"""Bytes by series. A series that could not be read is left out."""
+SampleName = Union[str, int]
+"""A sample's path, or else its index in the data set."""

@@ -23,7 +23,7 @@ _CANDIDATES = ["utf_8", *_WIDE, "gb18030", "big5", "cp932", "cp949", *_CODE_PAGE
 """Where several fit about as well, the earlier one is taken."""
 # "Chaos" is charset-normalizer's measure of how garbled a reading looks. Labels are full of symbols and fragments, so
 # its default limit of 0.2, which suits prose, would reject sound files.
-_MOST_CHAOS = 2.5
+_MAX_CHAOS = 2.5
 _PLAIN_CHAOS = 0.2
 _CLOSE_CHAOS = 0.08
 _FEWEST_CHARACTERS = 5
@@ -57,7 +57,7 @@ def guess_encoding(blocks: Iterable[bytes]) -> Encoding | None:
     sample = _sample(blocks)
     candidates = _CANDIDATES if b"\0" in sample else [name for name in _CANDIDATES if name not in _WIDE]
     matches = charset_normalizer.from_bytes(
-        sample, threshold=_MOST_CHAOS, cp_isolation=candidates, preemptive_behaviour=False
+        sample, threshold=_MAX_CHAOS, cp_isolation=candidates, preemptive_behaviour=False
     )
     best = matches.best()
     if best is None:

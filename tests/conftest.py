@@ -7,7 +7,6 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import paddle_memsafe
-from paddle_memsafe import errors
 from tests.support.det_project import train_project
 from tests.support.process import ENVIRONMENT
 
@@ -20,7 +19,6 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _clean_state():
-    errors._warned.clear()
     yield
     paddle_memsafe.disable()
 

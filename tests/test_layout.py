@@ -9,21 +9,9 @@ import paddle_memsafe
 from tests.support.process import CLI, ROOT, python
 
 PACKAGE = Path(paddle_memsafe.__file__).parent
-ORDER = [
-    "errors",
-    "sizes",
-    "terms",
-    "text",
-    "findings",
-    "settings",
-    "records",
-    "costs",
-    "masks",
-    "guards",
-    "probes",
-    "scan",
-]
-ORDER += ["diagnose", "report", "monitor", "integrations", "callback", "cli", "__main__", "__init__"]
+SHARED = ["terms", "errors", "log", "sizes", "text", "shortages", "findings", "settings", "costs"]
+PARTS = ["records", "masks", "probes", "guards", "scan", "diagnose", "report", "monitor", "runtime", "integrations"]
+ORDER = [*SHARED, *PARTS, "callback", "cli", "__main__", "__init__"]
 
 
 def imports(path):
@@ -49,6 +37,17 @@ def test_import_direction(layer):
 
 def test_every_layer_is_listed():
     assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} == set(ORDER)
+
+
+def test_unit_tests_need_no_paddle():
+    blocked = "import sys, pytest; sys.modules['paddle'] = None; sys.exit(pytest.main(['-q', 'tests/unit']))"
+    run = python("-c", blocked, cwd=ROOT)
+    assert run.status == 0, run.out
+
+
+def test_enabling_loads_no_numpy():
+    code = "import sys, paddle_memsafe; paddle_memsafe.enable(); print('RESULT', int('numpy' in sys.modules))"
+    assert python("-c", code).result == 0
 
 
 def test_help_loads_nothing_heavy():

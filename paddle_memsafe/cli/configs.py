@@ -5,7 +5,15 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..errors import MemSafeError, printable
+from ..errors import MemSafeError
+from ..log import printable
+
+SUMMARY = "write the example configs into a folder"
+EXAMPLE = "configs configs/"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR")
 
 
 def main(args: argparse.Namespace) -> int:

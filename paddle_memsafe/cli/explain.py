@@ -6,14 +6,25 @@ import argparse
 import sys
 from contextlib import nullcontext
 
-from ..diagnose.logs import diagnose_log
-from ..diagnose.logtext import skim
 from ..errors import MemSafeError
-from ..report.logs import log_page
-from .output import emit
+from .flags import add_encoding, add_outputs
+
+SUMMARY = "diagnose the text log of a run that has died"
+EXAMPLE = "explain output/train.log"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log_file", metavar="LOG_FILE", help="- is standard input")
+    add_encoding(parser, "the log")
+    add_outputs(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    from ..diagnose.logs import diagnose_log
+    from ..diagnose.logtext import skim
+    from ..report.logs import log_page
+    from .output import emit
+
     piped = args.log_file == "-"
     name = "standard input" if piped else args.log_file
     try:

@@ -4,14 +4,32 @@ from __future__ import annotations
 
 import argparse
 
-from ..errors import MemSafeError, printable
-from ..scan.labels import LabelFormat, PolygonUse, Source
-from ..scan.mend import mend
+from ..errors import MemSafeError
+from ..log import printable
 from ..sizes import counted
-from .progress import progress_display
+from .flags import add_encoding
+
+SUMMARY = "write a copy of a label file without its bad samples"
+EXAMPLE = "mend --images img --labels val.txt"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--images", metavar="DIR", required=True)
+    parser.add_argument("--labels", metavar="FILE", required=True, help="left unchanged; the copy is NAME.mended.EXT")
+    parser.add_argument("--max-boxes", metavar="N", type=int, help="also leave out images with more boxes than this")
+    parser.add_argument("--delimiter", default="\t", help="between path and text, if not a tab")
+    parser.add_argument(
+        "--polygons", choices=["required", "ignored"], help="whether the model reads COCO's segmentation"
+    )
+    parser.add_argument("--renumber-ids", action="store_true", help="replace COCO ids that the trainer cannot use")
+    add_encoding(parser, "the label file")
 
 
 def main(args: argparse.Namespace) -> int:
+    from ..scan.labels import LabelFormat, PolygonUse, Source
+    from ..scan.mend import mend
+    from .progress import progress_display
+
     if not args.delimiter:
         raise MemSafeError("--delimiter cannot be empty")
     polygons = PolygonUse[args.polygons.upper()] if args.polygons else PolygonUse.UNKNOWN

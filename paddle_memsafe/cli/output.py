@@ -13,6 +13,7 @@ from rich.console import Console
 from ..errors import MemSafeError
 from ..report import terminal
 from ..report.page import Page
+from ..terms import Severity
 
 __all__ = ["emit"]
 
@@ -30,7 +31,7 @@ def emit(page: Page, args: argparse.Namespace, inputs: Iterable[str | Path] = ()
         from ..report.html import render
 
         _write(args.html, [render(page)], inputs)
-    return int(page.severity == "error")
+    return int(page.severity == Severity.ERROR)
 
 
 def _write(target: str, parts: Iterable[str], inputs: list[str | Path]) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ..errors import log
+from ..log import log
 from ..scan.checks.splits import Progress
 from ..scan.labels import LabelFormat, Source
 

@@ -5,11 +5,21 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..diagnose.runs import load_run
-from ..report.runs import run_page
-from .output import emit
+from .flags import add_outputs
+
+SUMMARY = "summarise a recorded run"
+EXAMPLE = "report output/memsafe --html report.html"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("log_dir", metavar="LOG_DIR", help="a folder of records (its newest run), or one record")
+    add_outputs(parser)
 
 
 def main(args: argparse.Namespace) -> int:
+    from ..diagnose.runs import load_run
+    from ..report.runs import run_page
+    from .output import emit
+
     run = load_run(Path(args.log_dir))
     return emit(run_page(run), args, [rank.path for rank in run.ranks])

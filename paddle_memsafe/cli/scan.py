@@ -5,14 +5,32 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 
-from ..report.scans import scan_page
-from ..scan.scanner import find_limits, make_spec, run_scan
 from ..terms import Code, Severity
-from .output import emit
-from .progress import progress_display
+from .flags import add_encoding, add_outputs
+
+SUMMARY = "predict which samples will fail, before a run"
+EXAMPLE = "scan -c model.yml --budget 16GiB"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-c", "--config", help="a PaddleDetection or PaddleOCR config")
+    parser.add_argument("-o", "--opt", nargs="*", action="append", metavar="K=V", help="override the config")
+    parser.add_argument("--images", metavar="DIR", help="scan this folder, with no config")
+    parser.add_argument("--labels", metavar="PATH", help="its label file, or a folder of VOC, ICDAR or LabelMe files")
+    parser.add_argument("--budget", metavar="SIZE", help="such as 12GiB or 80%%; by default, what the device has free")
+    parser.add_argument("--device", choices=["gpu", "cpu"], help="by default, the config's")
+    parser.add_argument("--split", choices=["train", "eval", "all"], default="all")
+    add_encoding(parser, "the label files")
+    add_outputs(parser)
+    parser.set_defaults(takes_other_words=True)  # the flags of a trainer's command line
 
 
 def main(args: argparse.Namespace) -> int:
+    from ..report.scans import scan_page
+    from ..scan.scanner import find_limits, make_spec, run_scan
+    from .output import emit
+    from .progress import progress_display
+
     *dropped, options = args.opt or [[]]
     spec = make_spec(
         args.config,

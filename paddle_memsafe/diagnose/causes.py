@@ -6,19 +6,22 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ..costs import MASK_HEADS, SERVER_DETECTOR
-from ..findings import Finding
+from ..findings import Finding, leak_on
+from ..shortages import Shortage
 from ..sizes import GIB, format_bytes
+from ..terms import Cause, Code, DeviceKind, Phase, Refusal, SampleName, Severity
 from .commands import RunCommand
-from .messages import Shortage
 
 __all__ = ["Evidence", "explain_shortage"]
 
-_ABSURD = 1024 * GIB
-_CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
+_IMPOSSIBLE_SIZE = 1024 * GIB
+_CUDA_CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
 _TRAINER_FRAME = re.compile(r"ppdet[/\\]|ppocr[/\\]|tools[/\\]program\.py")
 _EXPORTED_MODEL_FRAME = re.compile(r"tools[/\\]infer[/\\]")
+_POST_PROCESS_FRAME = re.compile(r"modeling[/\\]post_process\.py|get_seg_single|in post_process|paste_mask")
 _MASK_STEP_OF_DETR = re.compile(r"_mask_postprocess|masks = |interpolate")
 
 
@@ -32,7 +35,7 @@ class Evidence:
     phase: str | None = None
     steps_done: int | None = None
     """Steps of that phase that had succeeded."""
-    sample: str | int | None = None
+    sample: SampleName | None = None
     shape: Sequence[int] | None = None
     leak: Finding | None = None
     own: int | None = None
@@ -45,27 +48,34 @@ class Evidence:
     """The `run` command that the script was started with, if it was."""
 
 
-Verdict = tuple[str, str, str]
-"""A cause's name, the reasoning and the fix."""
+class Verdict(NamedTuple):
+    cause: Cause
+    reason: str
+    fix: str
 
 
 def explain_shortage(evidence: Evidence) -> Finding:
     """An `oom` finding, whose `cause` comes from the first rule that the evidence satisfies."""
     shortage = evidence.shortage
     cause, reason, fix = next(verdict for rule in _RULES if (verdict := rule(evidence)))
-    message = f"{'GPU' if shortage.device == 'gpu' else 'Host'} memory "
-    message += "ran out" if shortage.budget is None else "would have gone over the budget"
+    message = f"{'GPU' if shortage.device == DeviceKind.GPU else 'Host'} memory "
+    message += "ran out" if shortage.refusal is None else "would have gone over the budget"
     message += f" during {evidence.phase}" if evidence.phase else ""
     message += f", on input {'x'.join(map(str, evidence.shape))}" if evidence.shape else ""
-    if shortage.requested and shortage.budget is None:  # a guard's own message gives the sizes
+    if shortage.requested and shortage.refusal is None:  # a guard's own message gives the sizes
         message += f": {format_bytes(shortage.requested)} requested"
         message += f", {format_bytes(shortage.free)} free" if shortage.free is not None else ""
-    details = {"cause": cause, "device": shortage.device, "free": shortage.free, "phase": evidence.phase}
-    details["shape"] = list(evidence.shape) if evidence.shape else None  # type: ignore[assignment]
-    return Finding("oom", "error", f"{message}. {reason}", fix, evidence.sample, shortage.requested, details)
+    details: dict[str, Any] = {
+        "cause": cause,
+        "device": shortage.device,
+        "free": shortage.free,
+        "phase": evidence.phase,
+    }
+    details["shape"] = list(evidence.shape) if evidence.shape else None
+    return Finding(Code.OOM, Severity.ERROR, f"{message}. {reason}", fix, evidence.sample, shortage.requested, details)
 
 
-def _cure(evidence: Evidence, key: str, value: str) -> str:
+def _run_again_with(evidence: Evidence, key: str, value: str) -> str:
     """How to run again with a setting, for the way that this run was started."""
     if evidence.command:
         return evidence.command.with_setting(key, value)
@@ -90,107 +100,103 @@ def _scan(evidence: Evidence) -> str:
 
 def _refusal(evidence: Evidence) -> Verdict | None:
     """A guard raised `BudgetError`, whose message says why."""
-    refusals = re.findall(r"BudgetError: (.*)", evidence.frames)
-    if not refusals:
+    refusal, text = evidence.shortage.refusal, evidence.shortage.refusal_text.strip().rstrip(".")
+    if refusal is None:
         return None
-    text = refusals[-1].strip().rstrip(".")
-    if "dense masks" in text:
-        return "mask-paste", "The dense masks that were asked for do not fit.", _cure(evidence, "paste", "rle")
-    if "memsafe.oversize" in text:
-        return "input-too-large", f"{text}.", _cure(evidence, "oversize", "tile")
-    fix = f"Free some memory. If you set the budget, lift it: {_cure(evidence, 'budget', 'auto')}"
-    return "input-too-large", f"{text}.", fix
+    if refusal == Refusal.DENSE_MASKS:
+        return Verdict(
+            Cause.MASK_PASTE,
+            "The dense masks that were asked for do not fit.",
+            _run_again_with(evidence, "paste", "rle"),
+        )
+    if refusal == Refusal.NOT_ALLOWED:
+        return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", _run_again_with(evidence, "oversize", "tile"))
+    fix = f"Free some memory. If you set the budget, lift it: {_run_again_with(evidence, 'budget', 'auto')}"
+    return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", fix)
 
 
 def _paste(evidence: Evidence) -> Verdict | None:
     frames = evidence.frames
-    if not any(
-        site in frames
-        for site in (
-            "modeling/post_process.py",
-            "modeling\\post_process.py",
-            "get_seg_single",
-            "in post_process",
-            "paste_mask",
-        )
-    ):
+    if not _POST_PROCESS_FRAME.search(frames):
         return None
     for head in MASK_HEADS.values():
         # Box-only DETR models pass through the same files, so the failing line itself must be about masks.
         if head.name == "DETRPostProcess" and not _MASK_STEP_OF_DETR.search(frames.split("post_process.py", 1)[-1]):
             continue
         if any(mark in frames for mark in head.frames):
-            cost = head.gpu if evidence.shortage.device == "gpu" else head.cpu
+            cost = head.gpu if evidence.shortage.device == DeviceKind.GPU else head.cpu
             reason = (
                 f"{head.name} was enlarging every mask to the original image size, at about {cost} bytes per instance "
                 "and pixel. Batch size and the resize rule do not change that."
             )
-            return "mask-paste", reason, _cure(evidence, "paste", "rle")
+            return Verdict(Cause.MASK_PASTE, reason, _run_again_with(evidence, "paste", "rle"))
     return None
 
 
 def _targets(evidence: Evidence) -> Verdict | None:
-    if evidence.shortage.device == "gpu":  # targets are made by the loader, on the host
+    if evidence.shortage.device == DeviceKind.GPU:  # targets are made by the loader, on the host
         return None
     if any(mark in evidence.frames for mark in ("make_border_map.py", "copy_paste.py", "draw_border_map", "_thr_map")):
         reason = (
             "A training target was being computed over a polygon's whole extent, so a label lies far off its image."
         )
         if not _TRAINER_FRAME.search(evidence.frames):  # MMOCR has the same fault, and no guard
-            return "polygon", reason, "Find the label with paddle-memsafe scan --images DIR --labels FILE"
-        fix = f"Find the label with {_scan(evidence)}, or bound the target: {_cure(evidence, 'targets', 'bounded')}"
-        return "polygon", reason, fix
+            return Verdict(Cause.POLYGON, reason, "Find the label with paddle-memsafe scan --images DIR --labels FILE")
+        fix = f"Find the label with {_scan(evidence)}, or bound the target: {_run_again_with(evidence, 'targets', 'bounded')}"
+        return Verdict(Cause.POLYGON, reason, fix)
     if "_poly2mask" in evidence.frames.lower() or "gt_segm" in evidence.frames:
         reason = "Poly2Mask was drawing every instance of an image at its original size."
-        return "dense-ground-truth", reason, _cure(evidence, "targets", "bounded")
+        return Verdict(Cause.DENSE_GROUND_TRUTH, reason, _run_again_with(evidence, "targets", "bounded"))
     return None
 
 
-def _absurd(evidence: Evidence) -> Verdict | None:
-    if (evidence.shortage.requested or 0) < _ABSURD or "for an array" in evidence.frames:  # NumPy uses no CUDA
+def _impossible_size(evidence: Evidence) -> Verdict | None:
+    if (evidence.shortage.requested or 0) < _IMPOSSIBLE_SIZE or "for an array" in evidence.frames:  # NumPy uses no CUDA
         return None
     reason = (
         "No real tensor is that large. Such a size comes from a garbled shape, usually when Paddle was built for "
         "another CUDA or cuDNN version than the one installed, so freeing memory will not help."
     )
-    return "broken-install", reason, 'python -c "import paddle; paddle.utils.run_check()"'
+    return Verdict(Cause.BROKEN_INSTALL, reason, 'python -c "import paddle; paddle.utils.run_check()"')
 
 
 def _other_process(evidence: Evidence) -> Verdict | None:
     shortage, others = evidence.shortage, evidence.others
-    if shortage.device != "gpu" or shortage.free is None:
+    if shortage.device != DeviceKind.GPU or shortage.free is None:
         return None
     used = shortage.used or (shortage.total and shortage.total - shortage.free)
     own = shortage.own or evidence.own
     if others is None and used and own is not None:
-        others = used - own - _CONTEXT
+        others = used - own - _CUDA_CONTEXT
     if not others or not used or others < max(0.25 * (used + shortage.free), (shortage.requested or 0) - shortage.free):
         return None
     reason = f"Other processes hold about {format_bytes(others)} of this card; without them the request would fit."
-    return "other-process", reason, "nvidia-smi, then stop them or choose a free card with CUDA_VISIBLE_DEVICES."
+    return Verdict(
+        Cause.OTHER_PROCESS, reason, "nvidia-smi, then stop them or choose a free card with CUDA_VISIBLE_DEVICES."
+    )
 
 
 def _leak(evidence: Evidence) -> Verdict | None:
-    leak = evidence.leak
-    if not leak or (leak.details.get("place") == "GPU") != (evidence.shortage.device == "gpu"):
+    leak = evidence.leak and leak_on(evidence.shortage.device, [evidence.leak])
+    if not leak:
         return None
     rate = format_bytes(leak.details.get("bytes_per_step", 0))
     holder = f", held by {leak.details['holder']}," if "holder" in leak.details else ""
-    return (
-        "leak",
+    return Verdict(
+        Cause.LEAK,
         f"A leak of {rate} a step{holder} had used it up, so a smaller batch would only delay this.",
         leak.fix,
     )
 
 
 def _eval_input(evidence: Evidence) -> Verdict | None:
-    if evidence.phase not in ("eval", "predict"):
+    if evidence.phase not in (Phase.EVAL, Phase.PREDICT):
         return None
     requested, shape = evidence.shortage.requested, evidence.shape
     if shape and shape[0] > 1:
         reason = f"The likely cause is the batch of {shape[0]}, or the size of its largest image."
-        return (
-            "batch-too-large",
+        return Verdict(
+            Cause.BATCH_TOO_LARGE,
             reason,
             f"Lower the {evidence.phase} batch size; {_scan(evidence)} lists the largest images.",
         )
@@ -205,37 +211,41 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
     fix = f"{_scan(evidence)} names the images."
     in_ppocr = "ppocr" in evidence.frames or "program.py" in evidence.frames
     if in_ppocr and not _EXPORTED_MODEL_FRAME.search(evidence.frames):
-        fix += f" To tile them: {_cure(evidence, 'oversize', 'tile')}"
-    return "input-too-large", reason, fix
+        fix += f" To tile them: {_run_again_with(evidence, 'oversize', 'tile')}"
+    return Verdict(Cause.INPUT_TOO_LARGE, reason, fix)
 
 
 def _batch(evidence: Evidence) -> Verdict | None:
-    if evidence.phase != "train" or evidence.steps_done is None or evidence.steps_done > 20:
+    if evidence.phase != Phase.TRAIN or evidence.steps_done is None or evidence.steps_done > 20:
         return None
     if evidence.shape and evidence.shape[0] == 1:
-        return "input-too-large", "A single sample does not fit.", "Lower the training input size, or turn on AMP."
+        return Verdict(
+            Cause.INPUT_TOO_LARGE, "A single sample does not fit.", "Lower the training input size, or turn on AMP."
+        )
     reason = "It failed in the first steps of training, so the batch is most likely too large for this device."
-    return "batch-too-large", reason, "Halve the training batch size and the learning rate, or turn on AMP."
+    return Verdict(
+        Cause.BATCH_TOO_LARGE, reason, "Halve the training batch size and the learning rate, or turn on AMP."
+    )
 
 
 def _undecided(evidence: Evidence) -> Verdict:
     reason = "The evidence does not decide the cause."
-    if evidence.phase == "train" and evidence.steps_done:
+    if evidence.phase == Phase.TRAIN and evidence.steps_done:
         reason += " Earlier steps fitted, so suspect one unusually large sample, or another process."
     if evidence.live and not evidence.phase:
         reason += " It happened outside any watched step, so no sample is known."
         fix = "The traceback shows the line that asked for the memory. To name the sample too, put the loop in "
-        return "undecided", reason, fix + "paddle_memsafe.watch()."
+        return Verdict(Cause.UNDECIDED, reason, fix + "paddle_memsafe.watch().")
     fix = f"{_scan(evidence)} lists outliers."
     if not evidence.live:
         fix += f" To record the next run: paddle-memsafe run {' '.join(_script_in(evidence.frames))}"
-    return "undecided", reason, fix
+    return Verdict(Cause.UNDECIDED, reason, fix)
 
 
 _RULES: tuple[Callable[[Evidence], Verdict | None], ...] = (
     _refusal,
     _targets,
-    _absurd,
+    _impossible_size,
     _paste,
     _other_process,
     _leak,

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import signal
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..findings import Finding
+from ..records.lines import Step
 from ..sizes import format_bytes
+from ..terms import Cause, Code, SampleName, Series, Severity
 
 __all__ = ["process_killed", "shared_memory_full", "worker_killed"]
 
-_SIGKILL, _SIGBUS = 9, getattr(signal, "SIGBUS", 7)
+_SIGKILL = 9
+_SIGBUS = getattr(signal, "SIGBUS", 7)
 _SCAN = "paddle-memsafe scan -c CONFIG"
 
 
@@ -19,7 +21,7 @@ def _signal_name(number: int | None) -> str:
     return {int(known): known.name for known in signal.Signals}.get(number or 0, "a signal")
 
 
-def _kernel(oom_kills: int | None) -> str:
+def _oom_counter_text(oom_kills: int | None) -> str:
     if oom_kills is None:
         return ""
     if oom_kills:
@@ -30,13 +32,13 @@ def _kernel(oom_kills: int | None) -> str:
 def shared_memory_full(evidence: str) -> Finding:
     message = f"{evidence} That is how a full /dev/shm shows; Docker's default is only 64 MiB."
     fix = "Start the container with --shm-size=8g, or set use_shared_memory: false for the loader."
-    return Finding("shared-memory", "error", message, fix, details={"cause": "shared-memory"})
+    return Finding(Code.SHARED_MEMORY, Severity.ERROR, message, fix, details={"cause": Cause.SHARED_MEMORY})
 
 
 def worker_killed(
     pid: int | None,
     number: int | None,
-    sample: str | int | None = None,
+    sample: SampleName | None = None,
     sizes: Sequence[int] = (),
     oom_kills: int | None = None,
 ) -> Finding:
@@ -49,36 +51,37 @@ def worker_killed(
     if sizes:
         message += f" In its last seconds its memory went from {format_bytes(min(sizes))} to {format_bytes(sizes[-1])}."
     fix = f"Look for a huge image, or a polygon far outside its image: {_SCAN}"
-    details = {"cause": "worker-killed", "pid": pid, "signal": number, "oom_kills": oom_kills}
-    message += _kernel(oom_kills)
-    return Finding("worker-killed", "error", message, fix, sample, sizes[-1] if sizes else None, details)
+    details = {"cause": Cause.WORKER_KILLED, "pid": pid, "signal": number, "oom_kills": oom_kills}
+    message += _oom_counter_text(oom_kills)
+    return Finding(Code.WORKER_KILLED, Severity.ERROR, message, fix, sample, sizes[-1] if sizes else None, details)
 
 
 def process_killed(
-    step: Mapping[str, Any] | None,
-    memory: Mapping[str, float],
+    step: Step | None,
+    memory: Mapping[Series, int],
     number: int | None = None,
     oom_kills: int | None = None,
-    loading: Sequence[str | int] = (),
+    loading: Sequence[SampleName] = (),
     leak: Finding | None = None,
 ) -> Finding:
-    """`step` is the last step line, `memory` the last value of each series, and `loading` what loaders had in hand."""
+    """`step` was running, `memory` holds the last sizes, `number` is the signal, and `loading` were being loaded."""
     message = f"The process was killed by {_signal_name(number)}" if number else "The process ended without a word"
     sample = None
     if step:
-        message += f" in {step.get('phase')} step {step.get('step')}"
-        message += f" of epoch {step['epoch']}" if step.get("epoch") is not None else ""
-        message += f", on input {'x'.join(map(str, step['shape']))}" if step.get("shape") else ""
-        sample = (step.get("samples") or [None])[0]
+        message += f" in {step.phase} step {step.number}"
+        message += f" of epoch {step.epoch}" if step.epoch is not None else ""
+        message += f", on input {'x'.join(map(str, step.shape))}" if step.shape else ""
+        sample = step.sample
     message += "."
-    if "rss" in memory:
-        message += f" It last held {format_bytes(memory['rss'])}"
-        message += f", and its workers {format_bytes(memory['workers'])}." if memory.get("workers") else "."
-    if "host_used" in memory and "host_limit" in memory:
-        message += f" The host was using {format_bytes(memory['host_used'])} of {format_bytes(memory['host_limit'])}."
+    if Series.RSS in memory:
+        message += f" It last held {format_bytes(memory[Series.RSS])}"
+        message += f", and its workers {format_bytes(memory[Series.WORKERS])}." if memory.get(Series.WORKERS) else "."
+    if Series.HOST_USED in memory and Series.HOST_LIMIT in memory:
+        used, limit = format_bytes(memory[Series.HOST_USED]), format_bytes(memory[Series.HOST_LIMIT])
+        message += f" The host was using {used} of {limit}."
     if loading:
         message += f" Being loaded: {', '.join(map(str, loading))}."
-    message += _kernel(oom_kills)
+    message += _oom_counter_text(oom_kills)
     if leak:
         message += " A leak had been reported."
         fix = leak.fix
@@ -88,7 +91,6 @@ def process_killed(
         fix = f"Look for an oversized sample with {_SCAN}, or use fewer loader workers."
     else:
         fix = "Read the end of the trainer's log, and the job scheduler's."
-    details = {"cause": "leak" if leak else "process-killed", "signal": number, "oom_kills": oom_kills}
-    size = int(memory["rss"]) if "rss" in memory else None
+    details = {"cause": Cause.LEAK if leak else Cause.PROCESS_KILLED, "signal": number, "oom_kills": oom_kills}
     sample = loading[0] if sample is None and loading else sample
-    return Finding("process-killed", "error", message, fix, sample, size, details)
+    return Finding(Code.PROCESS_KILLED, Severity.ERROR, message, fix, sample, memory.get(Series.RSS), details)

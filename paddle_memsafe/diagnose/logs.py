@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..findings import Finding
+from ..shortages import parse_shortage
 from ..sizes import MIB
+from ..terms import Phase, Series
 from .causes import Evidence, explain_shortage
 from .deaths import process_killed, shared_memory_full, worker_killed
 from .logtext import LogDigest
-from .messages import parse_shortage
 from .trends import Growth, leak_finding, steady_rise
 
 __all__ = ["diagnose_log"]
@@ -25,9 +26,9 @@ _WORKER = re.compile(
 _BUS = re.compile(r"Unexpected\s*bus\s*error\s*encountered\s*in|unable to write to file </torch_", re.I)
 _KILLED = re.compile(r"(?<!signal: )Killed(?! by)|SIGKILL|exit ?code\s*:?\s*(?:-9|137)\b|with signal 9\b")
 _PHASES = (
-    ("predict", r"infer_\w+\.py|predict_\w+\.py|infer\.py|in predict"),
-    ("eval", r"in _?eval|eval\.py|in val_step|in test_step|in validat"),
-    ("train", r"in train|in fit|in backward"),
+    (Phase.PREDICT, r"infer_\w+\.py|predict_\w+\.py|infer\.py|in predict"),
+    (Phase.EVAL, r"in _?eval|eval\.py|in val_step|in test_step|in validat"),
+    (Phase.TRAIN, r"in train|in fit|in backward"),
 )
 _IN_DB = " In DBNet training the usual cause is a polygon far outside its image, which inflates the border map."
 _RECORD = "paddle-memsafe run SCRIPT records the next run, and names the sample."
@@ -66,9 +67,12 @@ def _shortage(digest: LogDigest, leak: Finding | None) -> Finding:
         (text for text in reversed(tracebacks) if parse_shortage(text)), "".join(before.partition('File "')[1:])
     )
     phase = next((name for name, pattern in _PHASES if re.search(pattern, frames)), None)
-    phase = phase or ("eval" if digest.evaluating else "train" if digest.step is not None else None)
+    if phase is None and digest.evaluating:
+        phase = Phase.EVAL
+    elif phase is None and digest.step is not None:
+        phase = Phase.TRAIN
     # What was reserved at the last training step says nothing of a step that needs much more.
-    steady = phase == "train" or (shortage.requested or 0) < 0.01 * (shortage.used or 0)
+    steady = phase == Phase.TRAIN or (shortage.requested or 0) < 0.01 * (shortage.used or 0)
     evidence = Evidence(
         shortage,
         frames,
@@ -94,7 +98,7 @@ def _leak(digest: LogDigest) -> Finding | None:
         gaps = np.diff(steps[lowest])
         floors = np.cumsum([0, *(np.diff(sizes[lowest]) / gaps * gaps.mean())])
         if rise := steady_rise(floors.tolist(), max(64 * MIB, 0.05 * sizes[start])):
-            finding = leak_finding(Growth("gpu", rise / gaps.mean(), int(gaps.sum())))
+            finding = leak_finding(Growth(Series.GPU, rise / gaps.mean(), int(gaps.sum())))
             fix = (
                 "paddle-memsafe run SCRIPT names the holder in a Paddle trainer. It is usually a list or a sum that keeps "
                 "tensors with their graphs, such as targets computed with gradients on: run that code under no_grad."

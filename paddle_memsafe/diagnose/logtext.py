@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import IO
 
+from ..shortages import parse_shortage
 from ..sizes import MIB
 from ..text import guess_encoding, named_encoding
-from .messages import parse_shortage
 
 __all__ = ["LogDigest", "skim"]
 
 _BLOCK = 1 << 20
-_BEFORE, _AFTER = 24_000, 6_000  # characters kept around a failure; Paddle puts a long C++ trace before its message
+_BEFORE = 24_000  # characters kept before a failure: Paddle puts a long C++ trace before its message
+_AFTER = 6_000
 _READ_IN_FULL = 8  # blocks; after those, one progress line a block is plenty for a trend
 _COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\ufffd)\[[0-9;?]{0,20}[A-Za-z]")
 _KILLED = "已杀死"  # what a shell says in a Chinese locale
@@ -24,6 +25,7 @@ _SIGNS = {
         "llocate ",
         "ut of memory",
         "MemoryError",
+        "BudgetError",
         "Errno 12]",
         "bad_alloc",
         "ALLOC_FAILED",

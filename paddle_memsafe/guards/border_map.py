@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import MemSafeError, require, warn_once
+from ..errors import MemSafeError, require
+from ..log import warn_once
 from ..masks.inputs import checked_size
 
 __all__ = ["border_map", "draw_border", "drawable"]

@@ -23,12 +23,12 @@ class Span(NamedTuple):
     keep: slice
 
 
-def plan_tiles(size: tuple[int, int], most_pixels: int) -> tuple[list[Span], list[Span]]:
-    """Row and column spans of tiles of at most `most_pixels`, computing the fewest pixels twice."""
-    overlap = _OVERLAP if most_pixels >= 384 * 384 else _OVERLAP // 2
+def plan_tiles(size: tuple[int, int], max_pixels: int) -> tuple[list[Span], list[Span]]:
+    """Row and column spans of tiles of at most `max_pixels`, computing the fewest pixels twice."""
+    overlap = _OVERLAP if max_pixels >= 384 * 384 else _OVERLAP // 2
     best: tuple[float, list[Span], list[Span]] = (math.inf, [], [])
     for height in range(min(2 * overlap, size[0]), size[0] + STRIDE, STRIDE):
-        width = most_pixels // min(height, size[0])
+        width = max_pixels // min(height, size[0])
         if width < min(2 * overlap, size[1]):
             break
         rows, columns = _spans(size[0], height, overlap), _spans(size[1], width, overlap)
@@ -51,11 +51,11 @@ def _spans(length: int, longest: int, overlap: int) -> list[Span]:
 
 
 def run_tiled(
-    predict: Callable[[slice, slice], Mapping[Any, np.ndarray]], size: tuple[int, int], most_pixels: int
+    predict: Callable[[slice, slice], Mapping[Any, np.ndarray]], size: tuple[int, int], max_pixels: int
 ) -> dict[Any, np.ndarray]:
     """`predict(rows, columns)` returns named `[..., height, width]` maps for that part of the image."""
     maps: dict[Any, np.ndarray] = {}
-    rows, columns = plan_tiles(size, most_pixels)
+    rows, columns = plan_tiles(size, max_pixels)
     for row in rows:
         for column in columns:
             y, x = (slice(s.keep.start - s.read.start, s.keep.stop - s.read.start) for s in (row, column))
@@ -66,9 +66,9 @@ def run_tiled(
     return maps
 
 
-def capped_size(size: tuple[int, int], most_pixels: int) -> tuple[int, int]:
-    """The largest size of about the same shape, in multiples of the stride, within `most_pixels`."""
-    scale = min(1.0, math.sqrt(most_pixels / (size[0] * size[1])))
+def capped_size(size: tuple[int, int], max_pixels: int) -> tuple[int, int]:
+    """The largest size of about the same shape, in multiples of the stride, within `max_pixels`."""
+    scale = min(1.0, math.sqrt(max_pixels / (size[0] * size[1])))
     short = max(STRIDE, int(min(size) * scale) // STRIDE * STRIDE)
-    long = max(STRIDE, int(min(max(size) * scale, most_pixels / short)) // STRIDE * STRIDE)
+    long = max(STRIDE, int(min(max(size) * scale, max_pixels / short)) // STRIDE * STRIDE)
     return (short, long) if size[0] <= size[1] else (long, short)

@@ -1,6 +1,7 @@
-"""The only code that imports or patches Paddle's trainers.
+"""The only code that imports or patches a framework or a trainer. Each has a thin adapter here.
 
-Importing this is cheap and loads no NumPy, since scripts set thread counts in the environment before they import it.
+An adapter is a package or a module with a function `install(runtime)`. It is loaded just before the code that it patches
+is first imported, so importing this package is cheap and loads no NumPy.
 """
 
 from __future__ import annotations
@@ -8,14 +9,19 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
-from . import patching, state
+from .. import runtime
 
-__all__ = ["disable", "enable", "install_framework"]
+if TYPE_CHECKING:
+    from ..runtime.loop import Loop
 
-# The first import of the key loads the patches in the value.
+__all__ = ["GUARDED_MODULES", "disable", "enable", "patch_frameworks", "watch"]
+
+# The first import of a key loads the adapter in its value.
+_FRAMEWORKS = {"paddle": ".paddle"}
 _TRAINERS = {
     "ppdet": ".ppdet",
     "ppocr": ".ppocr",
@@ -24,6 +30,8 @@ _TRAINERS = {
     "paddleocr": ".ppocr",
     "paddlex.repo_apis": ".paddlex",
 }
+GUARDED_MODULES = ("ppdet.modeling", "tools.program", "paddleocr.tools.program")
+"""A script that imports none of these is told by `run` that no guard covered it."""
 
 
 def enable(**settings: Any) -> None:
@@ -33,30 +41,49 @@ def enable(**settings: Any) -> None:
 
     Keywords are those of the `memsafe` config block, and beat it. Calling again adds to the earlier keywords.
     """
-    state.set_keywords(settings)
-    state.protecting = True
-    install_framework()
-    for trigger, integration in _TRAINERS.items():
-        patching.before_import(trigger, functools.partial(_load, integration))
-    if state.settings().no_grad:
-        patching.before_import("paddle", lambda: importlib.import_module(".no_grad", __name__).apply_at_first_forward())
-
-
-def install_framework() -> None:
-    """Patch Paddle's data loader and static conversion, but no trainer."""
-    patching.before_import("paddle", functools.partial(_load, ".framework"))
+    runtime.current().layers.add_keywords(settings)
+    runtime.current().is_protecting = True
+    patch_frameworks()
+    _load_on_import(_TRAINERS)
 
 
 def disable() -> None:
-    """Restore the stock code, and forget the settings given to `enable`."""
-    patching.uninstall()
-    state.reset()
+    """Restore the stock code, end every record, and forget the settings given to `enable`."""
+    runtime.drop()
 
 
-def _load(integration: str) -> None:
+@contextmanager
+def watch(**settings: Any) -> Iterator[Loop]:
+    """Record and diagnose a hand-written loop. Keywords are settings, and hold inside the block.
+
+    >>> with watch(log_dir="output/memsafe") as run:
+    ...     for batch in loader:
+    ...         run.step("train")
+    ...         train_on(batch)
+    """
+    from ..runtime.loop import Loop  # not at the top, because it loads NumPy
+
+    patch_frameworks()
+    runtime.current().loops.end_abandoned()
+    with runtime.current().layers.scope(settings), Loop("watch").running() as loop:
+        yield loop
+
+
+def patch_frameworks() -> None:
+    """Patch what watching needs, such as the data loader, but no trainer."""
+    runtime.current().follow_threads()
+    _load_on_import(_FRAMEWORKS)
+
+
+def _load_on_import(adapters: Mapping[str, str]) -> None:
+    for trigger, adapter in adapters.items():
+        runtime.current().patcher.imports.before_import(trigger, functools.partial(_load, adapter))
+
+
+def _load(adapter: str) -> None:
     if "paddle" not in sys.modules:
         # Paddle 2.6 exports its own zlib and C++ symbols, which crash these modules if they load after it.
         for name in ("zlib", "pyclipper"):
             with suppress(ImportError):
                 importlib.import_module(name)
-    patching.install(importlib.import_module(integration, __name__).PATCHES)
+    importlib.import_module(adapter, __name__).install(runtime.current())

@@ -8,15 +8,18 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..runtime import Patch, Runtime, current, report_unprotected, settings
+from ..runtime.children import protected_environment
+from ..runtime.layers import SET_VARIABLE
 from ..settings import Settings
-from . import state
-from .children import protected_environment
-from .patching import Patch
-from .unprotected import report_unprotected
 
-__all__ = ["PATCHES"]
+__all__ = ["install"]
 
 _GUARDED_APIS = {"PaddleDetection_api", "PaddleOCR_api"}  # the packages of PaddleX's runners for these trainers
+
+
+def install(runtime: Runtime) -> None:
+    runtime.patcher.install(_PATCHES)
 
 
 def _run_cmd(
@@ -29,18 +32,19 @@ def _run_cmd(
 ) -> Any:
     """Every command of every runner passes through here. The environment of this process is left as it is."""
     packages = {part for base in type(runner).__mro__ for part in base.__module__.split(".")}
-    if state.settings().enable and not packages & _GUARDED_APIS:
+    if settings().enable and not packages & _GUARDED_APIS:
         trainer = os.path.basename(runner.runner_root_path)
         report_unprotected(f"PaddleX runs this model with {trainer}, which no guard covers.")
-    elif state.settings().enable and cmd[0] != sys.executable:
+    elif settings().enable and cmd[0] != sys.executable:
         report_unprotected(
             f"PaddleX starts its trainer with another program, {cmd[0]}, in which the toolkit may not be switched on.",
             "Run PaddleX and its trainer with the same Python.",
         )
-    environment = protected_environment(os.environ if env is None else env, _with_absolute_log_dir(state.keywords()))
-    if state.SET_VARIABLE in environment:
-        set_values = json.loads(environment[state.SET_VARIABLE])
-        environment[state.SET_VARIABLE] = json.dumps(_with_absolute_log_dir(set_values))
+    keywords = _with_absolute_log_dir(current().layers.keywords())
+    environment = protected_environment(os.environ if env is None else env, keywords)
+    if SET_VARIABLE in environment:
+        set_values = json.loads(environment[SET_VARIABLE])
+        environment[SET_VARIABLE] = json.dumps(_with_absolute_log_dir(set_values))
     return stock(runner, cmd, environment, *args, **kwargs)
 
 
@@ -50,6 +54,6 @@ def _with_absolute_log_dir(values: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**values, "log_dir": os.path.abspath(log_dir)} if log_dir else values
 
 
-PATCHES = [
+_PATCHES = [
     Patch("paddlex.repo_apis.base.runner", "BaseRunner.run_cmd", "self cmd env ...", _run_cmd, "PaddleX's trainers"),
 ]

@@ -12,21 +12,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import MemSafeError, log, warn_once
+from ..errors import MemSafeError
+from ..log import log, warn_once
+from ..runtime import current, is_on
 from ..scan.command import TrainerCommand
 from ..scan.config import Config
 from ..scan.frontends import Frontend, describe
 from ..scan.labels import Source
 from ..scan.scanner import Scan, find_limits, run_scan
 from ..scan.spec import ScanSpec
+from ..settings import Preflight
 from ..sizes import counted
 from ..terms import Severity
-from . import state, watching
+from .paddle.measuring import current_memory
 
 __all__ = ["preflight"]
 
 _SHOWN_PER_CODE = 3
-_MOST_SECONDS = 120  # for each label file: training should not wait on millions of samples at every start
+_MAX_SECONDS = 120  # for each label file: training should not wait on millions of samples at every start
 
 
 def preflight(
@@ -36,9 +39,9 @@ def preflight(
 
     `package` is the trainer's, whose source tells its version, and `datasets` may hold open LMDBs.
     """
-    if not state.active("preflight")() or int(os.environ.get("PADDLE_TRAINER_ID") or 0):
+    if not is_on("preflight") or int(os.environ.get("PADDLE_TRAINER_ID") or 0):
         return
-    settings = state.settings()
+    settings = current().layers.settings()
     log.info("preflight: scanning the data (memsafe.preflight=off skips this)")
     try:
         spec = ScanSpec(frontend.NAME, settings=settings, command=TrainerCommand.from_words(sys.argv))
@@ -53,17 +56,17 @@ def preflight(
     for finding in scan.findings:
         counts[finding.code] += 1
         if counts[finding.code] <= _SHOWN_PER_CODE:
-            goes_on = finding.severity == Severity.ERROR and settings.preflight != "error"
-            watching.report(replace(finding, severity=Severity.WARNING) if goes_on else finding)
-    tally = ", ".join(f"{count:,} {code}" for code, count in counts.items())
-    if tally:
-        result = f"{tally}; paddle-memsafe scan -c {shlex.quote(spec.command.config)} lists them"
+            goes_on = finding.severity == Severity.ERROR and settings.preflight is not Preflight.ERROR
+            current().reporter.report(replace(finding, severity=Severity.WARNING) if goes_on else finding)
+    summary = ", ".join(f"{count:,} {code}" for code, count in counts.items())
+    if summary:
+        result = f"{summary}; paddle-memsafe scan -c {shlex.quote(spec.command.config)} lists them"
     else:
         result = "no problem that the guards do not handle"
     samples = counted(sum(split.samples for split in scan.splits), "sample")
     log.info(f"preflight: {samples}, {result}. Not estimated or read: {'; '.join(scan.not_examined)}.")
-    if settings.preflight == "error" and any(finding.severity == Severity.ERROR for finding in scan.findings):
-        raise MemSafeError(f"preflight found errors ({tally}); mend them, or set memsafe.preflight=warn")
+    if settings.preflight is Preflight.ERROR and any(finding.severity == Severity.ERROR for finding in scan.findings):
+        raise MemSafeError(f"preflight found errors ({summary}); mend them, or set memsafe.preflight=warn")
 
 
 def _scan(spec: ScanSpec, datasets: Sequence[Any]) -> Scan:
@@ -74,7 +77,6 @@ def _scan(spec: ScanSpec, datasets: Sequence[Any]) -> Scan:
     started: dict[Source, float] = {}
 
     def is_out_of_time(source: Source, done: int) -> bool:
-        return time.monotonic() - started.setdefault(source, time.monotonic()) > _MOST_SECONDS
+        return time.monotonic() - started.setdefault(source, time.monotonic()) > _MAX_SECONDS
 
-    device = "gpu" if sys.modules["paddle"].get_device().startswith("gpu") else "cpu"
-    return run_scan(spec, find_limits(spec, None, device), is_out_of_time)
+    return run_scan(spec, find_limits(spec, None, None, current_memory()), is_out_of_time)

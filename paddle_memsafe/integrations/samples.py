@@ -7,10 +7,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-__all__ = ["input_shape", "names_by_image_id", "sample_name"]
+from ..terms import SampleName
+
+__all__ = ["names_by_image_id", "sample_name"]
 
 
-def sample_name(dataset: Any, index: Any) -> str | int:
+def sample_name(dataset: Any, index: Any) -> SampleName:
     """The file behind `dataset[index]` for the data sets of both trainers and of `paddle.vision`; else the index."""
     try:
         if hasattr(dataset, "data_lines"):
@@ -31,18 +33,10 @@ def sample_name(dataset: Any, index: Any) -> str | int:
     return int(index) if isinstance(index, numbers.Integral) else str(index)[:200]
 
 
-def names_by_image_id(dataset: Any, data: Any) -> list[str | int]:
+def names_by_image_id(dataset: Any, data: Any) -> list[SampleName]:
     """For a PaddleDetection batch whose indices were drawn before watching began."""
     if not (isinstance(data, Mapping) and "im_id" in data and hasattr(dataset, "roidbs")):
         return []
     if "_memsafe_files" not in vars(dataset):
         dataset._memsafe_files = {int(row["im_id"][0]): row["im_file"] for row in dataset.roidbs}
     return [dataset._memsafe_files[int(image_id.item())] for image_id in data["im_id"]]
-
-
-def input_shape(data: Any) -> list[int] | None:
-    """The shape of a batch's `image`, else of its first array."""
-    while isinstance(data, (Mapping, list, tuple)) and data:
-        data = data.get("image", next(iter(data.values()))) if isinstance(data, Mapping) else data[0]
-    shape = getattr(data, "shape", None)
-    return None if shape is None or callable(shape) else [int(side) for side in shape]

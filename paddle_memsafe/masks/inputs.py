@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import MemSafeError, warn_once
+from ..errors import MemSafeError
+from ..log import warn_once
 
 __all__ = ["checked", "checked_size", "to_numpy"]
 

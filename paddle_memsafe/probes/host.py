@@ -3,70 +3,68 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import dataclass
 
 import psutil
 
+from ..terms import DeviceKind
 from .cgroup import Cgroup
+from .readings import HostReading, LimitKind, MemoryLimit
 
-__all__ = ["HostProbe", "Room"]
-
-
-@dataclass(frozen=True)
-class Room:
-    """The limit that binds first, and the bytes left under it."""
-
-    total: int
-    free: int
-    source: str
+__all__ = ["HostMemory"]
 
 
-class HostProbe:
-    def __init__(self, cgroup: Cgroup | None = None, shm: str = "/dev/shm", pid: int | None = None) -> None:
+class HostMemory:
+    """The `MemorySource` of the CPU. `cgroup` and `shm` can point at folders that imitate the system's."""
+
+    device = DeviceKind.CPU
+
+    def __init__(self, cgroup: Cgroup | None = None, shm: str = "/dev/shm") -> None:
         self.cgroup = cgroup or Cgroup()
-        self.process = psutil.Process(pid)
         self._shm = shm
 
-    def room(self) -> Room:
+    def limit(self) -> MemoryLimit:
         """The tightest of RAM, the container's limit, RLIMIT_DATA and RLIMIT_AS."""
         ram = psutil.virtual_memory()
-        rooms = [Room(ram.total, ram.available, "RAM")]
+        limits = [MemoryLimit(ram.total, ram.available, LimitKind.RAM), *_rlimits()]
         container = self.cgroup.memory(ram.total)
         if container:
             free = container.limit - container.used + container.active_cache
-            rooms.append(Room(container.limit, max(0, min(free, container.limit)), "the container's limit"))
-        return min(rooms + self._rlimits(), key=lambda room: room.free)
+            limits.append(MemoryLimit(container.limit, max(0, min(free, container.limit)), LimitKind.CONTAINER))
+        return min(limits, key=lambda limit: limit.free)
 
-    def _rlimits(self) -> list[Room]:
-        rooms = []
-        if hasattr(psutil, "RLIMIT_DATA"):
-            usage = self.process.memory_info()
-            for name, used in (("RLIMIT_DATA", getattr(usage, "data", 0)), ("RLIMIT_AS", usage.vms)):
-                limit = self.process.rlimit(getattr(psutil, name))[0]
-                if limit != psutil.RLIM_INFINITY:
-                    rooms.append(Room(limit, max(0, limit - used), name))
-        return rooms
+    def release_cache(self) -> None:
+        """Nothing to do: Paddle's host allocator keeps no cache."""
 
-    def read(self) -> dict[str, int]:
-        """Use and limit of the container, else of the machine, with page cache apart; any rlimit; and `/dev/shm`."""
+    def read(self) -> HostReading:
         ram = psutil.virtual_memory()
         container = self.cgroup.memory(ram.total)
         if container:
-            used = max(0, container.used - container.active_cache)
-            values = {"host_used": used, "host_cache": container.cache, "host_limit": container.limit}
+            used, cache, total = max(0, container.used - container.active_cache), container.cache, container.limit
         else:
             cache = max(0, getattr(ram, "cached", 0) - getattr(ram, "shared", 0))
-            values = {"host_used": ram.total - ram.available, "host_cache": cache, "host_limit": ram.total}
-        if rlimits := self._rlimits():
-            values["rlimit"] = min(room.total for room in rlimits)
-        if shm := self.shared_memory():
-            values.update(shm_used=shm.total - shm.free, shm_limit=shm.total)
-        return values
+            used, total = ram.total - ram.available, ram.total
+        rlimit = min((limit.total for limit in _rlimits()), default=None)
+        return HostReading(used, cache, total, rlimit, self.shared_memory())
 
-    def shared_memory(self) -> Room | None:
+    def shared_memory(self) -> MemoryLimit | None:
         """`/dev/shm`, where the system has one."""
         try:
             usage = shutil.disk_usage(self._shm)
         except OSError:
             return None
-        return Room(usage.total, usage.free, "/dev/shm")
+        return MemoryLimit(usage.total, usage.free, LimitKind.SHARED_MEMORY)
+
+
+def _rlimits() -> list[MemoryLimit]:
+    if not hasattr(psutil, "RLIMIT_DATA"):
+        return []
+    process, limits = psutil.Process(), []
+    usage = process.memory_info()
+    for kind, resource, used in (
+        (LimitKind.RLIMIT_DATA, psutil.RLIMIT_DATA, getattr(usage, "data", 0)),
+        (LimitKind.RLIMIT_AS, psutil.RLIMIT_AS, usage.vms),
+    ):
+        soft_limit = process.rlimit(resource)[0]
+        if soft_limit != psutil.RLIM_INFINITY:
+            limits.append(MemoryLimit(soft_limit, max(0, soft_limit - used), kind))
+    return limits

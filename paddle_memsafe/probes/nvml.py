@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import pynvml
 
-__all__ = ["Card", "selected_ordinal"]
+from .readings import CardReading
+
+__all__ = ["NvmlDevice", "selected_ordinal"]
 
 
 def selected_ordinal() -> int:
@@ -20,7 +22,7 @@ def selected_ordinal() -> int:
     return int(first) if first.isdigit() else 0
 
 
-class Card:
+class NvmlDevice:
     """The card or MIG slice behind a CUDA ordinal. NVML numbers cards its own way and ignores `CUDA_VISIBLE_DEVICES`."""
 
     def __init__(self, ordinal: int) -> None:
@@ -28,19 +30,15 @@ class Card:
         self._open()
 
     @classmethod
-    def find(cls, ordinal: int | None = None) -> Card | None:
+    def find(cls, ordinal: int | None = None) -> NvmlDevice | None:
         """None without a driver or such a card, or if it cannot be told from the other cards."""
         try:
             return cls(selected_ordinal() if ordinal is None else ordinal)
         except (pynvml.NVMLError, LookupError):
             return None
 
-    def read(self, pids: Collection[int] = ()) -> dict[str, int]:
-        """`card_used`, `card_free` and `card_limit`; and `card_others`, what processes not in `pids` hold.
-
-        Unified-memory devices give nothing. `card_others` is missing where the driver hides sizes (Windows) or
-        lists process ids of another namespace (containers).
-        """
+    def read(self, pids: Collection[int] = ()) -> CardReading | None:
+        """Processes that are not in `pids` count as others. A device with unified memory has no reading."""
         if self._pid != os.getpid():
             self._open()
         try:
@@ -49,19 +47,19 @@ class Card:
             except (pynvml.NVMLError_FunctionNotFound, TypeError):
                 memory = pynvml.nvmlDeviceGetMemoryInfo(self._handle)
         except pynvml.NVMLError_NotSupported:
-            return {}
-        values = {"card_used": memory.used, "card_free": memory.free, "card_limit": memory.total}
-        sizes = self.processes()
-        if sizes and None not in sizes.values() and any(pid in pids for pid in sizes):
-            values["card_others"] = sum(size or 0 for pid, size in sizes.items() if pid not in pids)
-        return values
+            return None
+        sizes, others = self.processes(), None
+        if None not in sizes.values() and any(pid in pids for pid in sizes):
+            others = sum(size or 0 for pid, size in sizes.items() if pid not in pids)
+        return CardReading(memory.used, memory.free, memory.total, others)
 
-    def read_or_nothing(self) -> dict[str, int]:
+    def read_or_none(self) -> CardReading | None:
         with suppress(pynvml.NVMLError):
             return self.read()
-        return {}
+        return None
 
     def processes(self) -> dict[int, int | None]:
+        """The bytes that each process holds on the card, by pid. None where the driver hides them."""
         for version in ("_v3", "_v2"):
             with suppress(pynvml.NVMLError, AttributeError):
                 listed = getattr(pynvml, f"nvmlDeviceGetComputeRunningProcesses{version}")(self._handle)

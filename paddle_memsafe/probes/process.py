@@ -11,6 +11,8 @@ from typing import Any
 
 import psutil
 
+from .readings import WorkerReading
+
 __all__ = ["OwnMemory", "WorkerMemory", "peak_rss"]
 
 if sys.platform == "win32":
@@ -58,13 +60,13 @@ class WorkerMemory:
     In between, its private size is taken to move with its resident size.
     """
 
-    _DUTY = 0.002
+    _SHARE_OF_CLOCK = 0.002
 
     def __init__(self) -> None:
         self._shared: dict[int, tuple[float, int]] = {}  # pid: when it was counted, and resident less private bytes
         self._next_count = 0.0
 
-    def read(self, pids: Iterable[int]) -> list[dict[str, int]]:
+    def read(self, pids: Iterable[int]) -> list[WorkerReading]:
         self._shared = {pid: self._shared.get(pid, (0.0, -1)) for pid in pids}
         stalest = min(self._shared, key=self._shared.__getitem__, default=None)
         workers = []
@@ -74,7 +76,8 @@ class WorkerMemory:
                 rss = process.memory_info().rss
                 if rss and (shared < 0 or (pid == stalest and time.monotonic() >= self._next_count)):
                     shared = self._count(process)
-                workers += [{"pid": pid, "rss": rss, "private": max(0, rss - shared)}] if rss else []
+                if rss:  # a process that has ended but is not yet collected has none
+                    workers.append(WorkerReading(pid, rss, max(0, rss - shared)))
         return workers
 
     def _count(self, process: psutil.Process) -> int:
@@ -84,5 +87,5 @@ class WorkerMemory:
             shared = max(0, full.rss - full.uss)
         now = time.monotonic()
         self._shared[process.pid] = now, shared
-        self._next_count = now + (time.thread_time() - start) / self._DUTY
+        self._next_count = now + (time.thread_time() - start) / self._SHARE_OF_CLOCK
         return shared

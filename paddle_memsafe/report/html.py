@@ -8,15 +8,19 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from ..errors import printable
+from ..log import printable
 from ..sizes import format_bytes
 from .page import Chart, Page
 
 __all__ = ["render"]
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 76, 944, 28, 250
-_MOST_ROWS = 200
-_MOST_PHASES = 400
+# The edges of a chart's plotting area, in SVG units.
+_LEFT = 76
+_RIGHT = 944
+_TOP = 28
+_BOTTOM = 250
+_MAX_ROWS = 200
+_MAX_PHASES = 400
 
 
 def render(page: Page) -> str:
@@ -34,7 +38,7 @@ def render(page: Page) -> str:
     charts = [_lay_out(chart, numbers) for chart in page.charts if chart.lines]
     box = {"left": _LEFT, "right": _RIGHT, "top": _TOP, "bottom": _BOTTOM}
     template = environment.get_template("page.html")
-    return template.render(page=page, groups=groups, charts=charts, box=box, most_rows=_MOST_ROWS)
+    return template.render(page=page, groups=groups, charts=charts, box=box, most_rows=_MAX_ROWS)
 
 
 def _lay_out(chart: Chart, numbers: dict[tuple[str, str], int]) -> dict[str, Any]:
@@ -66,7 +70,7 @@ def _lay_out(chart: Chart, numbers: dict[tuple[str, str], int]) -> dict[str, Any
         "lines": lines,
         "limit_y": y_of(limit) if limit else None,
         "phase_names": names,
-        "phases": phases[:: 1 + len(phases) // _MOST_PHASES * 2],  # an odd stride keeps alternating phases
+        "phases": phases[:: 1 + len(phases) // _MAX_PHASES * 2],  # an odd stride keeps alternating phases
         "y_ticks": [(y_of(value), format_bytes(value)) for value in np.arange(0, height, y_step)],
         "x_ticks": [(x_of(value), f"{value:,.10g}") for value in np.arange(0, width * 1.001, x_step)],
         "marks": [(x_of(x), numbers[f.code, f.severity], f) for x, f in chart.marks],

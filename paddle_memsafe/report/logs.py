@@ -9,6 +9,7 @@ import numpy as np
 from ..diagnose.logtext import LogDigest
 from ..findings import Finding
 from ..sizes import format_bytes
+from ..terms import Cause
 from .page import Chart, Page
 
 __all__ = ["log_page"]
@@ -24,7 +25,7 @@ def log_page(name: str, digest: LogDigest, findings: Sequence[Finding]) -> Page:
         marks = [(float(last), finding) for finding in findings[:1]]
         charts.append(Chart("GPU memory, as logged", "step", {"logged": np.array(digest.memory, float)}, marks=marks))
     cause = findings[0].details.get("cause") if findings else None
-    if cause == "undecided":
+    if cause == Cause.UNDECIDED:
         verdict = "Memory ran out, but the log does not decide why."
     elif cause:
         verdict = f"Cause: {cause}."

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..findings import FORMAT, SEVERITIES, Finding, worst_first
+from ..terms import Severity
 
 __all__ = ["Chart", "Page"]
 
@@ -40,7 +41,7 @@ class Page:
     @property
     def severity(self) -> str:
         """That of the worst finding; `info` if there is none."""
-        return min((finding.severity for finding in self.findings), key=SEVERITIES.index, default="info")
+        return min((finding.severity for finding in self.findings), key=SEVERITIES.index, default=Severity.INFO)
 
     def groups(self) -> list[list[Finding]]:
         """Findings by code and severity, the worst first."""

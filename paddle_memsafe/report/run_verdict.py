@@ -5,28 +5,30 @@ from __future__ import annotations
 from collections import Counter
 
 from ..diagnose.runs import Run
+from ..diagnose.trends import STEPS_TO_SEE_A_LEAK
 from ..findings import worst_first
+from ..records.lines import SUPERVISOR
+from ..terms import Code, Phase, RunState, Series, Severity
 
 __all__ = ["verdict_of"]
 
 _ENDINGS = {
-    "running": "is still going",
-    "finished": "finished",
-    "failed": "failed",
-    "stopped": "was stopped",
-    "killed": "was killed",
+    RunState.RUNNING: "is still going",
+    RunState.FINISHED: "finished",
+    RunState.FAILED: "failed",
+    RunState.STOPPED: "was stopped",
+    RunState.KILLED: "was killed",
 }
-_STEPS_TO_SEE_A_LEAK = 200  # the leak detector needs about this many in one phase
 _SECONDS_TO_SEE_A_LEAK = 240  # from outside it skips a minute of start-up, then counts each second as a step
 
 
 def verdict_of(run: Run) -> str:
     worst = run.worst
-    sentences = [f"The run {_ENDINGS.get(worst.state, 'ended')}."]
-    problems = [finding.code for finding in worst_first(run.findings) if finding.severity != "info"]
+    sentences = [f"The run {_ENDINGS[worst.state]}."]
+    problems = [finding.code for finding in worst_first(run.findings) if finding.severity != Severity.INFO]
     if problems:
         sentences.append(f"Found: {', '.join(dict.fromkeys(problems))}.")
-    if not any(finding.severity == "error" for finding in run.findings):
+    if not any(finding.severity == Severity.ERROR for finding in run.findings):
         sentences += _unexplained_failures(run)
     covered, gaps = _covered(run), _gaps(run)
     if covered:
@@ -36,15 +38,15 @@ def verdict_of(run: Run) -> str:
     if gaps:
         sentences.append(f"Not covered: {'; '.join(gaps)}.")
     if len(run.ranks) > 1:
-        sentences.append(f"Worst rank: {worst.header['rank']}.")
+        sentences.append(f"Worst rank: {worst.header.rank}.")
     return " ".join(sentences)
 
 
 def _unexplained_failures(run: Run) -> list[str]:
     sentences = []
     for rank in run.ranks:
-        if rank.state == "failed":
-            subject = f"Rank {rank.header['rank']}" if len(run.ranks) > 1 else "It"
+        if rank.state is RunState.FAILED:
+            subject = f"Rank {rank.header.rank}" if len(run.ranks) > 1 else "It"
             if rank.error:
                 sentences.append(f"{subject} raised {rank.error.partition(':')[0]}.")
             else:
@@ -52,14 +54,14 @@ def _unexplained_failures(run: Run) -> list[str]:
     return sentences
 
 
-def _has_series(run: Run, *keys: str) -> bool:
+def _has_series(run: Run, *keys: Series) -> bool:
     return any(key in rank.series for rank in run.ranks for key in keys)
 
 
 def _covered(run: Run) -> str | None:
     if not any(rank.series for rank in run.ranks):
         return None
-    memory = "host and GPU memory" if _has_series(run, "gpu", "card_used") else "host memory"
+    memory = "host and GPU memory" if _has_series(run, Series.GPU, Series.CARD_USED) else "host memory"
     steps: Counter[str] = Counter()
     for rank in run.ranks:
         steps.update(rank.steps)
@@ -74,7 +76,7 @@ def _gaps(run: Run) -> list[str]:
         gaps.append("the time after the record could no longer be written")
     if not any(rank.steps for rank in run.ranks):
         gaps.append("single steps and samples")
-    if not _has_series(run, "gpu", "card_used"):
+    if not _has_series(run, Series.GPU, Series.CARD_USED):
         gaps.append("GPU memory")
     if not _long_enough_for_a_leak(run):
         gaps.append("leaks, which need a longer run outside evaluation")
@@ -82,11 +84,11 @@ def _gaps(run: Run) -> list[str]:
 
 
 def _long_enough_for_a_leak(run: Run) -> bool:
-    if any(finding.code == "leak" for finding in run.findings):
+    if any(finding.code == Code.LEAK for finding in run.findings):
         return True
     for rank in run.ranks:
-        if rank.header.get("source") == "supervisor" and rank.seconds >= _SECONDS_TO_SEE_A_LEAK:
+        if rank.header.source == SUPERVISOR and rank.seconds >= _SECONDS_TO_SEE_A_LEAK:
             return True
-        if any(count >= _STEPS_TO_SEE_A_LEAK for phase, count in rank.steps.items() if phase != "eval"):
+        if any(count >= STEPS_TO_SEE_A_LEAK for phase, count in rank.steps.items() if phase != Phase.EVAL):
             return True
     return False

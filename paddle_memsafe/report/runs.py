@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from ..diagnose.runs import Rank, Run
+from ..diagnose.runs import Run
 from ..diagnose.trends import duration
+from ..records.reader import Record
 from ..sizes import format_bytes
+from ..terms import Series
 from .page import Chart, Page
 from .run_verdict import verdict_of
 
@@ -15,16 +17,21 @@ __all__ = ["run_page"]
 
 _CHARTS = {
     "GPU memory": (
-        "card_limit",
-        {"gpu": "allocated", "gpu_reserved": "reserved", "card_used": "whole card", "card_others": "other processes"},
+        Series.CARD_LIMIT,
+        {
+            Series.GPU: "allocated",
+            Series.GPU_RESERVED: "reserved",
+            Series.CARD_USED: "whole card",
+            Series.CARD_OTHERS: "other processes",
+        },
     ),
     "Host memory": (
-        "host_limit",
+        Series.HOST_LIMIT,
         {
-            "rss": "process",
-            "workers": "workers (private)",
-            "cpu": "Paddle tensors",
-            "host_used": "whole host or container, less page cache",
+            Series.RSS: "process",
+            Series.WORKERS: "workers (private)",
+            Series.CPU: "Paddle tensors",
+            Series.HOST_USED: "whole host or container, less page cache",
         },
     ),
 }
@@ -32,13 +39,12 @@ _CHARTS = {
 
 def run_page(run: Run) -> Page:
     worst, several = run.worst, len(run.ranks) > 1
-    command = worst.header.get("command")
     facts = [
-        ("Command", " ".join(map(str, command)) if isinstance(command, list) else "unknown"),
-        ("Started", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(worst.header["time"]))),
+        ("Command", " ".join(worst.header.command) or "unknown"),
+        ("Started", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(worst.header.time))),
     ]
     for rank in run.ranks:
-        prefix = f"Rank {rank.header['rank']} " if several else ""
+        prefix = f"Rank {rank.header.rank} " if several else ""
         steps = "".join(f", {count:,} {phase} steps" for phase, count in rank.steps.items())
         facts.append(((prefix + "run").capitalize(), f"{rank.state}; {duration(rank.seconds)}{steps}"))
         facts.append(((prefix + "peak").capitalize(), _peaks(rank)))
@@ -46,47 +52,54 @@ def run_page(run: Run) -> Page:
         facts.append(("Other records", f"{run.other_files} in this folder; give a file's path to see its run"))
 
     charts = [chart for rank in sorted(run.ranks, key=lambda r: r is not worst) for chart in _charts(rank, several)]
-    data = {"state": worst.state, "worst_rank": worst.header["rank"], "ranks": [_summary(rank) for rank in run.ranks]}
+    data = {"state": worst.state, "worst_rank": worst.header.rank, "ranks": [_summary(rank) for rank in run.ranks]}
     data["missing_ranks"] = run.missing_ranks
     return Page(f"paddle-memsafe report: {worst.path.name}", verdict_of(run), run.findings, facts, charts, data)
 
 
-def _peaks(rank: Rank) -> str:
+def _peaks(rank: Record) -> str:
     parts = []
     for label, key, limit in (
-        ("GPU", "gpu", "card_limit"),
-        ("card", "card_used", "card_limit"),
-        ("process", "rss", "rlimit"),
-        ("workers", "workers", ""),
-        ("host", "host_used", "host_limit"),
-        ("page cache", "host_cache", ""),
+        ("GPU", Series.GPU, Series.CARD_LIMIT),
+        ("card", Series.CARD_USED, Series.CARD_LIMIT),
+        ("process", Series.RSS, Series.RLIMIT),
+        ("workers", Series.WORKERS, None),
+        ("host", Series.HOST_USED, Series.HOST_LIMIT),
+        ("page cache", Series.HOST_CACHE, None),
     ):
         if peak := rank.peak(key):
-            most = rank.peak(limit)
+            most = rank.peak(limit) if limit else None
             parts.append(f"{label} {format_bytes(peak)}" + (f" of {format_bytes(most)}" if most else ""))
     return ", ".join(parts) or "nothing recorded"
 
 
-def _charts(rank: Rank, several: bool) -> list[Chart]:
-    unit, seconds = (
-        ("hours", 3600) if rank.seconds > 10_800 else ("minutes", 60) if rank.seconds > 300 else ("seconds", 1)
-    )
+def _time_unit(length: float) -> tuple[str, int]:
+    """The unit that suits a run of `length` seconds, and the seconds in it."""
+    if length > 3 * 3600:
+        return "hours", 3600
+    if length > 5 * 60:
+        return "minutes", 60
+    return "seconds", 1
+
+
+def _charts(rank: Record, several: bool) -> list[Chart]:
+    unit, seconds = _time_unit(rank.seconds)
     phases = [(start / seconds, name) for start, name in rank.phases]
     marks = [(finding.details["t"] / seconds, finding) for finding in rank.findings if "t" in finding.details]
     charts = []
     for title, (limit_key, labels) in _CHARTS.items():
-        if limit_key == "host_limit" and rank.peak("rlimit"):  # then the process's own size is what counts
-            limit_key, labels = "rlimit", {key: label for key, label in labels.items() if key != "host_used"}
+        if limit_key == Series.HOST_LIMIT and rank.peak(Series.RLIMIT):  # then the process's own size is what counts
+            limit_key, labels = Series.RLIMIT, {key: label for key, label in labels.items() if key != Series.HOST_USED}
         lines = {label: rank.series[key] / (seconds, 1) for key, label in labels.items() if rank.peak(key)}
         limit = rank.peak(limit_key)
-        title += f", rank {rank.header['rank']}" if several else ""
+        title += f", rank {rank.header.rank}" if several else ""
         charts.append(Chart(title, unit, lines, ("limit", limit) if limit else None, phases, marks))
     return charts
 
 
-def _summary(rank: Rank) -> dict[str, Any]:
+def _summary(rank: Record) -> dict[str, Any]:
     return {
-        "rank": rank.header["rank"],
+        "rank": rank.header.rank,
         "file": str(rank.path),
         "state": rank.state,
         "seconds": rank.seconds,

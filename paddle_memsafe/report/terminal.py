@@ -7,7 +7,7 @@ import textwrap
 from rich.console import Console
 from rich.text import Text
 
-from ..errors import printable
+from ..log import printable
 from ..sizes import format_bytes
 from .page import Page
 

@@ -17,7 +17,7 @@ __all__ = ["Config", "Tagged", "parse_options"]
 
 _LARGEST_FILE = 1 << 20
 _DEEPEST = 64
-_MOST_NODES = 200_000
+_MAX_NODES = 200_000
 
 
 @dataclass
@@ -126,8 +126,8 @@ def _check_expansion(root: yaml.Node | None) -> None:
     while pending:
         node, depth = pending.pop()
         count += 1
-        if count + len(pending) > _MOST_NODES or depth > _DEEPEST:
-            raise yaml.YAMLError(f"its aliases expand to over {_MOST_NODES:,} values or {_DEEPEST} levels")
+        if count + len(pending) > _MAX_NODES or depth > _DEEPEST:
+            raise yaml.YAMLError(f"its aliases expand to over {_MAX_NODES:,} values or {_DEEPEST} levels")
         if isinstance(node, yaml.CollectionNode):
             children = (item if isinstance(item, tuple) else (item,) for item in node.value)
             pending += [(child, depth + 1) for pair in children for child in pair]

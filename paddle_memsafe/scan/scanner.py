@@ -8,10 +8,10 @@ from pathlib import Path
 
 from ..errors import MemSafeError, did_you_mean
 from ..findings import Finding, worst_first
-from ..probes.host import HostProbe
-from ..probes.nvml import Card
+from ..probes.budget import MemorySource, allowance, memory_source
+from ..probes.host import HostMemory
+from ..probes.nvml import NvmlDevice
 from ..settings import Budget
-from ..sizes import GIB, format_bytes
 from ..terms import DeviceKind, Phase
 from ..text import named_encoding
 from .checks.memory import Limits
@@ -22,8 +22,6 @@ from .labels import LabelFormat, Source
 from .spec import ScanSpec
 
 __all__ = ["Scan", "find_limits", "make_spec", "run_scan", "scan_dataset"]
-
-_ASSUMED_CARD = 16 * GIB
 
 
 @dataclass(frozen=True)
@@ -87,26 +85,28 @@ def make_spec(
     )
 
 
-def find_limits(spec: ScanSpec, budget: str | int | None, device: str | None, host: HostProbe | None = None) -> Limits:
-    if device not in (None, "gpu", "cpu"):
+def find_limits(
+    spec: ScanSpec, budget: str | int | None, device: str | None, memory: MemorySource | None = None
+) -> Limits:
+    """What the scan holds its estimates against. `budget` and `device` are as the user gave them, if at all.
+
+    `memory` is the device's source, for a caller that already has one.
+    """
+    if device not in (None, *DeviceKind):
         raise MemSafeError(f"unknown device {device!r}; choose gpu or cpu")
-    wanted = Budget.parse(budget) if budget is not None else spec.settings.budget if spec.settings else Budget()
-    host = host or HostProbe()
-    card = Card.find() if device == "gpu" or (device is None and spec.use_gpu is not False) else None
-    device = DeviceKind(device or ("gpu" if spec.use_gpu or card else "cpu"))
-    room, shared = host.room(), host.shared_memory()
-    total, free, origin = room.total, room.free, f"what {room.source} leaves, less 10%"
-    if device == "gpu" and (values := card.read_or_nothing() if card else {}):
-        total, free, origin = values["card_limit"], values["card_free"], "what is free on the card, less 10%"
-    elif device == "gpu":
-        total, free, origin = _ASSUMED_CARD, _ASSUMED_CARD, "assumed: no card was found; give yours with --budget"
-    if wanted.size:
-        origin = "as given"
-    elif wanted.share:
-        origin = f"{wanted.share:.0%} of {format_bytes(total)}" + (f", {origin}" if "assumed" in origin else "")
-    size = wanted.resolve(total, free)
-    for_workers = size if device == "cpu" else Budget().resolve(room.total, room.free)
-    return Limits(device, size, origin, for_workers, shared.free if shared else None)
+    configured = spec.settings.budget if spec.settings else Budget()
+    wanted = configured if budget is None else Budget.parse(budget)
+    allowed = allowance(memory or memory_source(device or _default_device(spec)), wanted)
+    host = HostMemory()
+    for_workers = allowed if allowed.device is DeviceKind.CPU else allowance(host)
+    shared = host.shared_memory()
+    return Limits(allowed.device, allowed.bytes, allowed.origin(), for_workers.bytes, shared.free if shared else None)
+
+
+def _default_device(spec: ScanSpec) -> DeviceKind:
+    """The config's device. If it names none, the GPU if there is one."""
+    use_gpu = NvmlDevice.find() is not None if spec.use_gpu is None else spec.use_gpu
+    return DeviceKind.GPU if use_gpu else DeviceKind.CPU
 
 
 def run_scan(spec: ScanSpec, limits: Limits, progress: Progress = lambda source, done: None) -> Scan:

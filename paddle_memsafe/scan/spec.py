@@ -54,7 +54,7 @@ class Split:
     oversize_guarded: bool = False
     """Whether the `oversize` setting covers this network."""
     mask_head: MaskHead | None = None
-    most_instances: int = 100
+    max_instances: int = 100
     draws_border_maps: bool = False
     mask_size: ResizeRule | None = None
     """The size at which ground-truth masks are drawn, if they are."""

@@ -53,9 +53,10 @@ def test_a_sitecustomize_that_raises_leaves_the_script_protected(script, tmp_pat
 )
 def test_set_beats_keywords_and_config(script, flags, keywords, winner):
     code = f"""import paddle_memsafe
-from paddle_memsafe.integrations import state
+from paddle_memsafe.runtime import current, layers, settings
 paddle_memsafe.enable({keywords})
-print(state.set_config({{'paste': 'cap'}}).paste)"""
+current().layers.set_config(layers.ConfigBlock({{'paste': 'cap'}}))
+print(settings().paste)"""
     assert python(*CLI, "run", *flags, script(code)).out == f"{winner}\n"
 
 

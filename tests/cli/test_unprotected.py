@@ -9,7 +9,7 @@ from tests.support.reports import as_json, codes, only
 
 WARNING = "[memsafe] warning: unprotected"
 LOOP = "import paddle_memsafe\nwith paddle_memsafe.watch() as run: run.step()\n"
-TELL = "from paddle_memsafe.integrations.unprotected import report_unprotected\nreport_unprotected('An odd head.')\n"
+TELL = "from paddle_memsafe.runtime import report_unprotected\nreport_unprotected('An odd head.')\n"
 
 
 def run_script(folder, code, *flags):

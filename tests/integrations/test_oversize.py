@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import pickle
+import threading
 
 import numpy as np
 import paddle
@@ -12,10 +13,12 @@ import yaml
 
 import paddle_memsafe
 from paddle_memsafe import BudgetError
+from paddle_memsafe.integrations.ppocr import oversize
 from paddle_memsafe.sizes import GIB
 from tests.support import ocr_parts
 from tests.support.ocr_project import PHONE_PHOTO, run_tool, write_config, write_pages
 from tests.support.reports import as_json, only
+from tests.support.threads import PATIENCE, in_threads
 
 pytestmark = pytest.mark.trainer
 PAGE = (800, 1120)
@@ -166,6 +169,29 @@ def test_capped_boxes_are_in_original_coordinates(tmp_path, capsys, mode, post_p
     assert metric["hmean"] == 1
     assert "0 tiled, 1 capped" in line
     assert ("cannot be stitched" in capsys.readouterr().err) == (mode == "tile")
+
+
+def test_two_threads_share_one_model_and_keep_their_own_scale(tmp_path):
+    class NotesRatios:
+        def __call__(self, predictions, shapes):
+            return predictions["maps"].shape[2], float(shapes[0, 2])
+
+    def height_and_ratio(side):
+        together.wait()
+        with paddle.no_grad():
+            predictions = model(paddle.ones([1, 3, side, side]))
+        together.wait()
+        return post_process(predictions, np.array([[side, side, 1.0, 1.0]]))
+
+    model, post_process, together = ocr_parts.InkDetector(), NotesRatios(), threading.Barrier(2, timeout=PATIENCE)
+    model.eval()
+    paddle_memsafe.enable(budget="150MiB", oversize="cap")
+    oversize.guard_model(model, post_process)
+    oversize.guard_post_process(post_process)
+    results = in_threads(lambda: height_and_ratio(1024), lambda: height_and_ratio(2048))
+    height = results[0][0]
+    assert height < 1024
+    assert results == [(height, height / 1024), (height, height / 2048)]
 
 
 def test_replaced_and_cut_off_pages_are_named(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from ppdet.modeling import post_process
 
 import paddle_memsafe
+from paddle_memsafe.runtime.rewiring import with_globals
 from paddle_memsafe.sizes import GIB
 from tests.support import det_project, ocr_project
 from tests.support.reports import lines
@@ -65,3 +66,11 @@ def test_static_conversion_sees_stock_code(capsys):
     assert post_process.MaskPostProcess.__call__ is patched
     assert any("grid_sample" in name for name in stock)
     assert "[memsafe]" not in capsys.readouterr().err
+
+
+def test_with_globals_keeps_paddles_no_grad():
+    @paddle.no_grad()
+    def gradients_are_on():
+        return paddle.is_grad_enabled(), abs
+
+    assert with_globals(gradients_are_on, abs=10)() == (False, 10)

@@ -22,8 +22,8 @@ DETECTION = {"task": "PaddleDetection_api.instance_seg", "name": "InstanceSegRun
 REAL_TRAINER = "import sys, det_tool\nsys.argv.insert(1, 'train')\ndet_tool.main()"
 SHOWS_SETTINGS = """
 import json
-from paddle_memsafe.integrations import state
-print("RESULT", json.dumps([state.protecting, state.settings().paste, state.settings().log_dir]))
+from paddle_memsafe.runtime import current, settings
+print("RESULT", json.dumps([current().is_protecting, settings().paste, settings().log_dir]))
 """
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from paddle_memsafe import MemSafeCallback
+from paddle_memsafe import MemSafeCallback, disable
 from paddle_memsafe.sizes import GIB
 from tests.support import det_project, ocr_project
 from tests.support.det_inprocess import trainer_for
@@ -43,6 +43,8 @@ def test_attach_to_a_trainer_that_already_exists(project, tmp_path):
         MemSafeCallback(log_dir=tmp_path / "logs").attach(trainer)
         trainer.train()
         trainer._callbacks[-1].vdl_writer.close()
+    disable()
+    assert "train" not in vars(trainer)
     names = {Path(name).name for step in lines(tmp_path / "logs", "step") for name in step["samples"]}
     assert names == {"0.jpg", "1.jpg", "2.jpg", "3.jpg"}
     reader = visualdl.LogReader(file_path=str(next((tmp_path / "vdl").iterdir())))

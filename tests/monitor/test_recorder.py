@@ -1,5 +1,6 @@
 import hashlib
 import os
+import threading
 import time
 
 import numpy as np
@@ -7,10 +8,11 @@ import paddle
 import pytest
 
 from paddle_memsafe import MemSafeCallback, MemSafeError, watch
-from paddle_memsafe.probes.host import HostProbe
+from paddle_memsafe.probes.host import HostMemory
 from paddle_memsafe.sizes import GIB
 from tests.support.process import python
 from tests.support.reports import as_json, lines, only
+from tests.support.threads import PATIENCE, in_threads
 
 pytestmark = [pytest.mark.trainer, pytest.mark.usefixtures("memory_cap")]
 
@@ -110,7 +112,7 @@ def test_an_unwritable_folder_costs_one_warning(tmp_path, capsys):
 def test_a_disk_that_fills_costs_one_warning(tmp_path, capsys):
     with watch(log_dir=tmp_path) as run, open("/dev/full", "wb") as full:
         run.step()
-        os.dup2(full.fileno(), run.recorder.writer._file.fileno())
+        os.dup2(full.fileno(), run.recorder.journal.writer._file.fileno())
         for _ in range(5):
             run.step()
     assert capsys.readouterr().err.count("No space left") == 1
@@ -118,7 +120,7 @@ def test_a_disk_that_fills_costs_one_warning(tmp_path, capsys):
 
 
 def test_a_failing_probe_costs_one_warning(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(HostProbe, "read", lambda self: 1 / 0)
+    monkeypatch.setattr(HostMemory, "read", lambda self: 1 / 0)
     with watch(log_dir=tmp_path) as run:
         for _ in range(12):
             run.step()
@@ -160,3 +162,50 @@ def test_step_lines_hold_any_text_and_any_shape(tmp_path):
         for step in steps:
             run.step(step["phase"], step["samples"], shape=step["shape"], epoch=step["epoch"])
     assert [{key: line[key] for key in steps[0]} for line in lines(tmp_path, "step")] == steps
+
+
+def test_two_callbacks_in_one_fit_are_independent(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    callbacks = [MemSafeCallback(log_dir="first"), MemSafeCallback(monitor=False), MemSafeCallback()]
+    model, _ = fit(callbacks)
+    for folder in ("first", "memsafe"):
+        output = as_json("report", folder)
+        assert (output["state"], output["ranks"][0]["steps"]) == ("finished", {"train": 6, "eval": 6})
+        assert all(len(step["samples"]) == 4 for step in lines(tmp_path / folder, "step"))
+    assert not {"train_batch", "eval_batch", "predict_batch", "_run_one_epoch"} & set(vars(model))
+
+
+def test_an_error_in_the_loader_ends_the_record_at_once(tmp_path):
+    def batches():
+        yield [np.ones((1, 4), "float32")]
+        raise KeyError
+
+    model, _ = fit([])
+    with pytest.raises(KeyError):
+        model.predict(batches(), verbose=0, callbacks=[MemSafeCallback(log_dir=tmp_path)])
+    assert as_json("report", tmp_path)["state"] == "failed"
+    assert "predict_batch" not in vars(model)
+
+
+def test_hooks_called_by_hand(tmp_path):
+    model, callback = fit([])[0], MemSafeCallback(log_dir=tmp_path)
+    callback.set_model(model)
+    callback.on_train_begin()
+    model.train_batch([np.ones((2, 4), "float32")], [np.ones((2, 1), "float32")])
+    callback.on_train_end()
+    assert as_json("report", tmp_path)["ranks"][0]["steps"] == {"train": 1}
+
+
+def test_each_thread_records_its_own_loaders_samples(tmp_path):
+    together = threading.Barrier(2, timeout=PATIENCE)
+
+    def loop(name):
+        data = Points()
+        data.samples = [f"{name}{index}" for index in range(12)]
+        with watch(log_dir=tmp_path / name) as run:
+            for _ in paddle.io.DataLoader(data, batch_size=6):
+                together.wait()
+                run.step()
+        return [sample for step in lines(tmp_path / name, "step") for sample in step["samples"]] == data.samples
+
+    assert in_threads(lambda: loop("a"), lambda: loop("b")) == [True, True]

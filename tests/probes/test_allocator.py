@@ -1,5 +1,6 @@
 """Paddle 2.6 forgets what a thread allocated once that thread ends, so its count falls by every batch loaded."""
 
+import sys
 import threading
 
 import numpy as np
@@ -7,9 +8,11 @@ import paddle
 import pytest
 
 from paddle_memsafe import watch
+from paddle_memsafe.integrations.paddle.measuring import current_memory, peak_of
+from paddle_memsafe.integrations.paddle.meter import metering
 from paddle_memsafe.probes.allocator import Allocator
-from paddle_memsafe.probes.device import Device
 from paddle_memsafe.sizes import MIB
+from paddle_memsafe.terms import Series
 
 pytestmark = pytest.mark.trainer
 
@@ -37,7 +40,7 @@ def test_the_count_stays_positive_and_shows_growth():
 def test_a_call_is_measured_after_a_thread_ended():
     layer = paddle.nn.Identity()
     free_what_another_thread_allocated()
-    assert Device().peak_of(lambda: layer(floats(8 * MIB)), [layer]) == pytest.approx(8 * MIB, rel=0.01)
+    assert peak_of(lambda: layer(floats(8 * MIB))) == pytest.approx(8 * MIB, rel=0.01)
 
 
 def test_the_end_of_an_epoch_is_no_spike(tmp_path):
@@ -59,6 +62,24 @@ def test_the_end_of_an_epoch_is_no_spike(tmp_path):
 def test_the_host_is_not_measured_for_another_device(monkeypatch, capsys, device):
     layer = paddle.nn.Identity()
     monkeypatch.setattr(paddle, "get_device", lambda: device)
-    assert Device().kind == device[:3]
-    assert Device().peak_of(lambda: layer(floats(8 * MIB)), [layer]) == 0
+    assert current_memory().device == "gpu"
+    assert peak_of(lambda: layer(floats(8 * MIB))) is None
     assert "set memsafe.budget" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("work", "mebibytes"),
+    [
+        (lambda x: x + paddle.nn.functional.relu(x), 2),
+        (lambda x: paddle.nn.functional.conv2d(x, paddle.ones([1, 4, 3, 3]), padding=1), 9.25),
+        (lambda x: paddle.nn.functional.conv2d_transpose(x, paddle.ones([4, 1, 2, 2]), stride=2), 2),
+    ],
+    ids=["a temporary operand", "an unfolded input", "an unfolded output"],
+)
+def test_the_meter_sees_short_peaks_and_leaves_nothing_behind(work, mebibytes):
+    x, before = paddle.ones([1, 4, 256, 256]), (paddle.Tensor.__add__, paddle._C_ops.conv2d, sys.getprofile())
+    with metering(Allocator.find(), Series.CPU) as meter:
+        start = meter.now()
+        work(x)
+    assert meter.take_peak() - start == pytest.approx(mebibytes * MIB, rel=0.02)
+    assert (paddle.Tensor.__add__, paddle._C_ops.conv2d, sys.getprofile()) == before

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from paddle_memsafe.diagnose.deaths import process_killed
-from paddle_memsafe.monitor.gauges import Gauges
+from paddle_memsafe.monitor.system_sampler import SystemSampler
 from paddle_memsafe.probes.cgroup import Cgroup
-from paddle_memsafe.probes.host import HostProbe
+from paddle_memsafe.probes.host import HostMemory
 from paddle_memsafe.probes.process import WorkerMemory
 from paddle_memsafe.sizes import GIB, MIB
 from tests.support.process import python
@@ -34,30 +34,30 @@ def probe(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(f"{text}\n")
-    return HostProbe(Cgroup(folder / "sys", folder / "proc"), shm=str(folder / "none"))
+    return HostMemory(Cgroup(folder / "sys", folder / "proc"), shm=str(folder / "none"))
 
 
 @pytest.mark.parametrize("files", [V2, V1_DOCKER])
 def test_container_limit_with_page_cache_apart(tmp_path, files):
     host = probe(tmp_path, files)
-    assert host.read() == {"host_used": 300 * MIB, "host_cache": 600 * MIB, "host_limit": 1000 * MIB}
-    assert (host.room().free, host.room().source) == (700 * MIB, "the container's limit")
-    gauges = Gauges(host)
-    assert "did not rise" in process_killed(None, {}, 9, gauges.oom_kills()).message
+    assert host.read().sizes() == {"host_used": 300 * MIB, "host_cache": 600 * MIB, "host_limit": 1000 * MIB}
+    assert (host.limit().free, host.limit().kind) == (700 * MIB, "the container's limit")
+    sampler = SystemSampler(host)
+    assert "did not rise" in process_killed(None, {}, 9, sampler.oom_kills()).message
     probe(tmp_path, {name: str(text).replace("oom_kill 2", "oom_kill 3") for name, text in files.items()})
-    assert "counter rose" in process_killed(None, {}, 9, gauges.oom_kills()).message
+    assert "counter rose" in process_killed(None, {}, 9, sampler.oom_kills()).message
 
 
 @pytest.mark.parametrize("files", [{}, {**V1_DOCKER, "sys/memory/memory.limit_in_bytes": 2**63 - 4096}])
 def test_no_limit_means_the_machine(tmp_path, files):
-    assert probe(tmp_path, files).room().source == "RAM"
+    assert probe(tmp_path, files).limit().kind == "RAM"
 
 
 @pytest.mark.parametrize("own_limit", [2**63 - 4096, 2000 * MIB])
 def test_v1_limit_on_a_parent_that_is_not_mounted(tmp_path, own_limit):
     stat = f"{V1_DOCKER['sys/memory/memory.stat']}\nhierarchical_memory_limit {1000 * MIB}"
     host = probe(tmp_path, {**V1_DOCKER, "sys/memory/memory.limit_in_bytes": own_limit, "sys/memory/memory.stat": stat})
-    assert (host.room().total, host.room().free) == (1000 * MIB, 700 * MIB)
+    assert (host.limit().total, host.limit().free) == (1000 * MIB, 700 * MIB)
 
 
 def test_v1_limit_on_a_mounted_parent_counts_the_parents_usage(tmp_path):
@@ -67,11 +67,11 @@ def test_v1_limit_on_a_mounted_parent_counts_the_parents_usage(tmp_path):
         "sys/memory/docker/abc/memory.usage_in_bytes": MIB,
         "sys/memory/docker/abc/memory.stat": f"hierarchical_memory_limit {1000 * MIB}",
     }
-    assert probe(tmp_path, files).room().free == 700 * MIB
+    assert probe(tmp_path, files).limit().free == 700 * MIB
 
 
 def test_rlimit():
-    code = "from paddle_memsafe.probes.host import HostProbe\nprint('RESULT', HostProbe().room().free)"
+    code = "from paddle_memsafe.probes.host import HostMemory\nprint('RESULT', HostMemory().limit().free)"
     assert 0.8 * GIB < python("-c", code, cap=GIB).result < GIB
 
 
@@ -92,4 +92,4 @@ def test_copy_on_write_shows_in_private_memory_though_not_in_rss():
     finally:
         os.kill(pid, 9)
         os.waitpid(pid, 0)
-    assert after["private"] - before["private"] > 90 * MIB > 10 * abs(after["rss"] - before["rss"])
+    assert after.private - before.private > 90 * MIB > 10 * abs(after.rss - before.rss)

@@ -13,12 +13,13 @@ from tests.support.reports import as_json
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 READ = """
 import json, os
-from paddle_memsafe.probes.nvml import Card
-card = Card.find()
+from paddle_memsafe.probes.nvml import NvmlDevice
+card = NvmlDevice.find()
 if os.fork():
     os.wait()
 else:
-    print("RESULT", json.dumps(card and card.read([os.getpid()])))
+    reading = card and card.read([os.getpid()])
+    print("RESULT", json.dumps(card and (reading.sizes() if reading else {})))
 """
 
 
@@ -90,13 +91,11 @@ def test_run_records_the_card_for_any_script(drivers, tmp_path, quirk, used, war
 ROOM = """
 import json, sys
 from unittest import mock
-from paddle_memsafe.probes import device
+from paddle_memsafe.probes.budget import memory_source
 from paddle_memsafe.sizes import GIB
-paddle = sys.modules["paddle"] = mock.Mock()
-paddle.get_flags.return_value = {"FLAGS_gpu_memory_limit_mb": 0}
-paddle.device.cuda.get_device_properties.return_value.total_memory = int(sys.argv[1]) * GIB
-device.Allocator = lambda paddle: mock.Mock(gpu=0, sizes=lambda: {"gpu": GIB, "gpu_reserved": 2 * GIB})
-room = device.Device().room()
+allocator = mock.Mock(sizes=lambda: {"gpu": GIB, "gpu_reserved": 2 * GIB}, gpu_flag_limit=lambda: 0)
+allocator.gpu_total.return_value = int(sys.argv[1]) * GIB
+room = memory_source("gpu:0", allocator).limit()
 print("RESULT", json.dumps([room.total / GIB, room.free / GIB]))
 """
 

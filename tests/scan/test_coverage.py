@@ -77,7 +77,7 @@ def test_only_the_last_o_counts(coco):
 
 
 def test_an_unexpected_exception_is_not_a_finding(monkeypatch, capsys):
-    monkeypatch.setattr("paddle_memsafe.cli.scan.make_spec", lambda *args, **kwargs: 1 / 0)
+    monkeypatch.setattr("paddle_memsafe.scan.scanner.make_spec", lambda *args, **kwargs: 1 / 0)
     assert main(["scan", "--images", "."]) == 2
     assert "internal error: ZeroDivisionError" in capsys.readouterr().err
 

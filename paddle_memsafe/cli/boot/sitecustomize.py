@@ -27,7 +27,7 @@ def _enable(here: str) -> None:
         return
     if importlib.util.find_spec("paddle_memsafe") is None:  # run from a checkout that is not installed
         sys.path.append(os.path.normpath(os.path.join(here, "..", "..", "..")))
-    importlib.import_module("paddle_memsafe.cli.run").boot()
+    importlib.import_module("paddle_memsafe.cli.startup").start()
 
 
 if __name__ == "sitecustomize":

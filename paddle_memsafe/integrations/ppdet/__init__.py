@@ -1,5 +1,10 @@
 """PaddleDetection."""
 
+from ...runtime import Runtime
 from . import heads, results, targets, trainer
 
-PATCHES = [*heads.PATCHES, *results.PATCHES, *targets.PATCHES, *trainer.PATCHES]
+__all__ = ["install"]
+
+
+def install(runtime: Runtime) -> None:
+    runtime.patcher.install([*heads.patches(), *results.PATCHES, *targets.PATCHES, *trainer.PATCHES])

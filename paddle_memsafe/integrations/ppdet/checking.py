@@ -13,17 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ...diagnose.messages import shortage_of
-from ...errors import first_mention
 from ...masks import RleMasks
-from ..patching import Patch, UnrecognisedCode
-from ..unprotected import report_unprotected
+from ...runtime import Patch, UnrecognisedCode, current, report_unprotected
+from ...shortages import shortage_of
 from .pasting import paste_patch
 
 __all__ = ["DENSE_MASKS", "HeadResult", "call_on_copies", "expect", "head_patch"]
 
 DENSE_MASKS = "a mask head returns dense masks"
-"""The `first_mention` key that keeps the metric from repeating a head's warning."""
+"""The key in `Notices` that keeps the metric from repeating a head's warning."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +110,8 @@ def _check(result: HeadResult) -> None:
 
 
 def _report_fallback(target: str, protects: str, error: Exception) -> None:
-    first_mention(DENSE_MASKS)
-    if first_mention(f"fallback in {target}"):  # the reason may differ from batch to batch
+    current().notices.is_new(DENSE_MASKS)
+    if current().notices.is_new(f"fallback in {target}"):  # the reason may differ from batch to batch
         reason = str(error) if isinstance(error, UnrecognisedCode) else f"{type(error).__name__}: {error}"
         first_line = reason.partition("\n")[0]
         report_unprotected(

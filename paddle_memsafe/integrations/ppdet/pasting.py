@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import BudgetError
 from ...masks import RleMasks, paste_capped_rle, paste_dense, paste_masks_rle, to_numpy
 from ...masks.inputs import checked_size
-from ...probes.host import HostProbe
+from ...probes.budget import allowance
+from ...probes.host import HostMemory
+from ...runtime import Patch, is_on, settings
+from ...settings import Paste
 from ...sizes import format_bytes
-from .. import state
-from ..patching import Patch
+from ...terms import Refusal
 
 __all__ = [
     "POST_PROCESS",
@@ -29,6 +30,7 @@ __all__ = [
 ]
 
 POST_PROCESS = "ppdet.modeling.post_process"
+_LEAST_WORKING_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def _is_pasting() -> bool:
     """Whether to replace a stock paste now. A static graph is always built from stock code."""
     import paddle
 
-    return state.active("paste")() and paddle.in_dynamic_mode()
+    return is_on("paste") and paddle.in_dynamic_mode()
 
 
 paste_patch = functools.partial(Patch, when=_is_pasting, in_model=True)
@@ -64,12 +66,12 @@ paste_patch = functools.partial(Patch, when=_is_pasting, in_model=True)
 
 def mask_output(images: Iterable[Instances], threshold: float, dtype: str, on_cpu: bool = False) -> Any:
     """The masks of a batch: `RleMasks`, or for `paste: chunk` the stock tensor."""
-    mode = state.settings().paste
-    if mode == "chunk":
+    mode = settings().paste
+    if mode is Paste.CHUNK:
         return dense_output(list(images), threshold, dtype, on_cpu)
     rles = []
     for image in images:
-        if mode == "cap" and image.input_size:
+        if mode is Paste.CAP and image.input_size:
             rles += paste_capped_rle(image.masks, image.boxes, image.size, image.input_size, threshold)
         else:
             rles += paste_masks_rle(image.masks, image.boxes, image.size, threshold)
@@ -82,14 +84,16 @@ def dense_output(images: Sequence[Instances], threshold: float | None, dtype: st
 
     shape = (sum(len(image.masks) for image in images), *np.max([image.size for image in images], axis=0).tolist())
     needed = math.prod(shape) * np.dtype(dtype).itemsize
-    too_large = BudgetError(
+    allowed = allowance(HostMemory(), settings().budget)
+    too_large = allowed.exceeded(
         f"{shape[0]} dense masks of {shape[1]}x{shape[2]} take {format_bytes(needed)}, which does not fit in memory. "
-        "Use memsafe.paste=rle and read the model's `mask` output: the masks are the same, and never dense."
+        "Use memsafe.paste=rle and read the model's `mask` output: the masks are the same, and never dense.",
+        needed,
+        Refusal.DENSE_MASKS,
     )
-    room = HostProbe().room()
-    if needed > room.free:
+    if needed > allowed.limit.free:  # the budget limits the working memory, and not the result that was asked for
         raise too_large
-    budget = state.settings().budget.resolve(room.total, room.free - needed)
+    working_bytes = max(_LEAST_WORKING_BYTES, min(allowed.bytes, (allowed.limit.free - needed) // 2))
     try:
         dense = np.zeros(shape, dtype)
         start = 0
@@ -98,7 +102,7 @@ def dense_output(images: Sequence[Instances], threshold: float | None, dtype: st
             height, width = image.size
             if dense.dtype.kind not in "ub":
                 planes[:, height:] = planes[:, :, width:] = -1
-            paste_dense(image.masks, image.boxes, planes[:, :height, :width], threshold, max(budget, 4096))
+            paste_dense(image.masks, image.boxes, planes[:, :height, :width], threshold, working_bytes)
             start += len(planes)
         if dense.size and (on_cpu or paddle.get_device() == "cpu"):
             return paddle.Tensor(value=dense, place=paddle.CPUPlace(), zero_copy=True)

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import first_mention
 from ...masks import RleMasks
-from .. import state
-from ..patching import Patch
-from ..unprotected import report_unprotected
+from ...runtime import Patch, current, is_on, report_unprotected, settings
+from ...settings import Paste
 from .checking import DENSE_MASKS
 
 __all__ = ["PATCHES"]
@@ -24,7 +22,7 @@ def _entry(image_id: Any, category: Any, rle: dict[str, Any], score: Any) -> dic
 def _is_compact(masks: Any) -> bool:
     if isinstance(masks, RleMasks):
         return True
-    if state.active("paste")() and state.settings().paste != "chunk" and first_mention(DENSE_MASKS):
+    if is_on("paste") and settings().paste is not Paste.CHUNK and current().notices.is_new(DENSE_MASKS):
         report_unprotected(
             "This model's mask head is not one that this version knows, and returns dense masks. "
             "Unprotected: its memory grows with instances x original pixels."
@@ -53,7 +51,8 @@ def _get_seg_res(
     ]
 
 
-_MODULE, _PROTECTS = "ppdet.metrics.json_results", "encoding masks for the metric, which decodes them to full size"
+_MODULE = "ppdet.metrics.json_results"
+_PROTECTS = "encoding masks for the metric, which decodes them to full size"
 PATCHES = [
     Patch(_MODULE, "get_seg_res", "masks bboxes mask_nums image_id label_to_cat_id_map", _get_seg_res, _PROTECTS),
     Patch(_MODULE, "get_solov2_segm_res", "results image_id num_id_to_cat_id_map", _get_solov2_segm_res, _PROTECTS),

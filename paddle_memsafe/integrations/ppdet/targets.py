@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from ...masks.deferred import DeferredMasks
+from ...runtime import Patch, when_on
+from ...runtime.rewiring import with_globals
 from ...scan.frontends.ppdet.transforms import reaches_a_resize
 from ...scan.resize import transforms_of
-from .. import state
-from ..patching import Patch, with_globals
 
 __all__ = ["PATCHES"]
 
 
 def _init_reader(stock: Callable[..., None], self: Any, *args: Any, **kwargs: Any) -> None:
-    """Drawing can wait only if a resize, which reads the masks one by one, comes before any transform not known here."""
+    """Masks can be drawn late only if a resize, which reads them one by one, comes before any unknown transform."""
     stock(self, *args, **kwargs)
     first, second = self._sample_transforms, self._batch_transforms
     transforms = transforms_of([*first.transforms, *second.transforms], "the reader")
@@ -44,14 +44,18 @@ def _poly2mask(stock: Callable[..., Any], self: Any, sample: dict[str, Any], con
 
 
 def _pad(stock: Callable[..., Any], self: Any, sample: dict[str, Any], context: Any = None) -> Any:
-    """Stock pads every mask at once. This notes the border that it asks for, to add it as each mask is drawn."""
+    """Stock pads all N masks of `[height, width]` at once, each with `cv2.copyMakeBorder`.
+
+    Here it is given one mask of `[1, 1]`, and a `cv2` that only notes the border it asks for. That border is then
+    added to each real mask as it is drawn.
+    """
     import cv2
 
     masks: Any = sample.get("gt_segm")
     if not isinstance(masks, DeferredMasks):
         return stock(self, sample, context)
 
-    class Noting:
+    class NotingCv2:
         def __getattr__(self, name: str) -> Any:
             return getattr(cv2, name)
 
@@ -60,14 +64,15 @@ def _pad(stock: Callable[..., Any], self: Any, sample: dict[str, Any], context: 
             masks = masks.then(lambda mask: cv2.copyMakeBorder(mask, *args, **kwargs))
             return stand_in
 
-    pad = with_globals(stock, cv2=Noting())
+    pad = with_globals(stock, cv2=NotingCv2())
     sample["gt_segm"] = np.zeros((1, 1, 1), np.uint8)
     sample = pad(self, sample, context)
     sample["gt_segm"] = masks
     return sample
 
 
-_OPERATORS, _PROTECTS = "ppdet.data.transform.operators", "Poly2Mask on large images"
+_OPERATORS = "ppdet.data.transform.operators"
+_PROTECTS = "Poly2Mask on large images"
 PATCHES = [
     Patch("ppdet.data.reader", "BaseDataLoader.__init__", "self ...", _init_reader, _PROTECTS, uses="Compose"),
     Patch(
@@ -76,7 +81,7 @@ PATCHES = [
         "self sample context",
         _poly2mask,
         _PROTECTS,
-        state.active("targets"),
+        when_on("targets"),
         "_poly2mask",
     ),
     Patch(_OPERATORS, "Pad.apply", "self sample context", _pad, _PROTECTS),

@@ -4,88 +4,120 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
+from ...runtime import Patch, current, is_on, report_unprotected, settings
+from ...runtime.layers import ConfigBlock
+from ...runtime.loop import Loop, Position, announce_trainer
 from ...scan import frontends
 from ...scan.config import Tagged
-from .. import state
-from ..patching import Patch
+from ...terms import Phase, Series
 from ..preflight import preflight
-from ..unprotected import report_unprotected
-from ..watching import Watch, tell_supervisor
 
 __all__ = ["PATCHES", "attach"]
 
-_LOOPS = ("train", "evaluate", "evaluate_slice", "predict", "slice_predict")
+_TRAINER = "PaddleDetection"
+_LOOP_METHODS = ("train", "evaluate", "evaluate_slice", "predict", "slice_predict")
 
 
-def attach(trainer: Any, watch: Watch, keywords: dict[str, Any]) -> None:
-    """Have `watch` follow this trainer's loops, under these settings."""
-    trainer._memsafe = watch, keywords
-    for name in _LOOPS:
+class _Attachment(NamedTuple):
+    loop: Loop
+    keywords: Mapping[str, Any]
+
+
+class _Attachments:
+    """The trainers that are watched. Their methods are restored when the runtime is dropped."""
+
+    def __init__(self) -> None:
+        self.by_trainer: weakref.WeakKeyDictionary[Any, _Attachment] = weakref.WeakKeyDictionary()
+        current().cleanup.callback(self._detach_all)
+
+    def _detach_all(self) -> None:
+        for trainer in list(self.by_trainer):
+            for name, method in list(vars(trainer).items()):
+                if isinstance(method, functools.partial) and method.func is _run_watched:
+                    delattr(trainer, name)
+
+
+def attach(trainer: Any, loop: Loop, keywords: Mapping[str, Any]) -> None:
+    """Have `loop` watch this trainer's loops, with these settings in force inside them."""
+    current().state(_Attachments).by_trainer[trainer] = _Attachment(loop, keywords)
+    for name in _LOOP_METHODS:
         # Set on the object, because the semi-supervised trainers override these methods.
         if hasattr(type(trainer), name) and name not in vars(trainer):
-            loop = getattr(trainer, name)
-            setattr(trainer, name, functools.wraps(loop)(functools.partial(_watched, name, loop, trainer)))
+            method = getattr(trainer, name)
+            setattr(trainer, name, functools.wraps(method)(functools.partial(_run_watched, name, method, trainer)))
 
 
-def _configure(cfg: Any) -> None:
-    state.set_config(cfg.get("memsafe"))
-    state.announce("PaddleDetection", "paste", "targets", "preflight", "monitor")
-    tell_supervisor(cfg.get("save_dir"))
+def _attach_if_new(trainer: Any) -> bool:
+    is_new = trainer not in current().state(_Attachments).by_trainer
+    if is_new:
+        attach(trainer, Loop(_TRAINER), {})
+    return is_new
 
 
-def _report_static_graph(cfg: Any) -> None:
-    """Called inside a watched loop, so that the finding is recorded."""
-    if state.settings().enable and cfg.get("to_static"):
-        report_unprotected("With to_static the model runs as a static graph of stock code. Unprotected: mask pasting.")
+def _announce(cfg: Any) -> None:
+    announce_trainer(_TRAINER, ("paste", "targets", "preflight", "monitor"), cfg.get("save_dir"))
 
 
 def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
-    _configure(cfg)
+    current().layers.set_config(ConfigBlock(cfg.get("memsafe")))
+    _announce(cfg)
     stock(trainer, cfg, *args, **kwargs)
 
 
 def _init_callbacks(stock: Callable[..., None], trainer: Any) -> None:
     """Every kind of trainer calls this as it is built; not all call `Trainer.__init__`."""
     stock(trainer)
-    attach(trainer, *vars(trainer).get("_memsafe", (Watch("PaddleDetection"), {})))
+    _attach_if_new(trainer)
 
 
-def _loop(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
+def _loop_method(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
     """Catches a trainer that was built before `enable` was called."""
-    if "_memsafe" in vars(trainer):
+    if not _attach_if_new(trainer):
         return stock(trainer, *args, **kwargs)
-    attach(trainer, Watch("PaddleDetection"), {})
-    return _watched(stock.__name__, functools.partial(stock, trainer), trainer, *args, **kwargs)
+    return _run_watched(stock.__name__, functools.partial(stock, trainer), trainer, *args, **kwargs)
 
 
-def _watched(name: str, loop: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_watched(name: str, method: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
     import paddle
 
-    watch, keywords = trainer._memsafe
-    if not state.protecting:
-        return loop(*args, **kwargs)
-
-    def where() -> tuple[str, int | None]:
-        mode = trainer.status.get("mode", "train")
-        return "predict" if mode == "test" else mode, trainer.status.get("epoch_id")
-
-    with state.overridden(keywords):
-        _configure(trainer.cfg)
-        with watch.running(trainer.cfg.get("save_dir"), {"model": trainer.model, "trainer": trainer}, where):
-            _report_static_graph(trainer.cfg)
-            writer = next((c.vdl_writer for c in getattr(trainer, "_callbacks", ()) if hasattr(c, "vdl_writer")), None)
-            if watch.recorder and writer and not trainer._local_rank:
-                watch.recorder.scalars = functools.partial(_write_scalars, writer)
+    attachment = current().state(_Attachments).by_trainer.get(trainer)
+    if attachment is None:  # the caller kept this method from before `disable`
+        return method(*args, **kwargs)
+    cfg, roots = trainer.cfg, {"model": trainer.model, "trainer": trainer}
+    with current().layers.scope(attachment.keywords, ConfigBlock(cfg.get("memsafe"))):
+        _announce(cfg)
+        with attachment.loop.running(cfg.get("save_dir"), roots, functools.partial(_position, trainer)) as loop:
+            _report_static_graph(cfg)
+            _connect_visualdl(trainer, loop)
             if name == "train":
                 validates = args[0] if args else kwargs.get("validate")
-                preflight(frontends.ppdet, _plain(trainer.cfg), "ppdet", ["train", "eval"] if validates else ["train"])
+                preflight(
+                    frontends.ppdet, _plain(cfg), "ppdet", [Phase.TRAIN, Phase.EVAL] if validates else [Phase.TRAIN]
+                )
             # Stock predicts with gradients on, and so holds every activation of a step.
-            with paddle.no_grad() if name == "predict" and state.active("paste")() else nullcontext():
-                return loop(*args, **kwargs)
+            with paddle.no_grad() if name == "predict" and is_on("paste") else nullcontext():
+                return method(*args, **kwargs)
+
+
+def _position(trainer: Any) -> Position:
+    mode = trainer.status.get("mode", Phase.TRAIN)
+    return Position(Phase.PREDICT if mode == "test" else mode, trainer.status.get("epoch_id"))
+
+
+def _report_static_graph(cfg: Any) -> None:
+    if settings().enable and cfg.get("to_static"):
+        report_unprotected("With to_static the model runs as a static graph of stock code. Unprotected: mask pasting.")
+
+
+def _connect_visualdl(trainer: Any, loop: Loop) -> None:
+    for callback in getattr(trainer, "_callbacks", ()):
+        if hasattr(callback, "vdl_writer") and loop.recorder and not trainer._local_rank:
+            loop.recorder.scalar_writer = functools.partial(_write_scalars, callback.vdl_writer)
 
 
 def _plain(cfg: Any) -> dict[str, Any]:
@@ -98,14 +130,18 @@ def _plain(cfg: Any) -> dict[str, Any]:
     return values
 
 
-def _write_scalars(writer: Any, sizes: Mapping[str, float], step: int) -> None:
+def _write_scalars(writer: Any, sizes: Mapping[Series, float], step: int) -> None:
     for name, size in sizes.items():
         writer.add_scalar(f"memsafe/{name}_mib", size, step)
 
 
-_MODULE, _PROTECTS = "ppdet.engine.trainer", "the memsafe block of the config, and the record of the run"
+_MODULE = "ppdet.engine.trainer"
+_PROTECTS = "the memsafe block of the config, and the record of the run"
 PATCHES = [
     Patch(_MODULE, "Trainer.__init__", "self cfg ...", _init, _PROTECTS),
     Patch(_MODULE, "Trainer._init_callbacks", "self", _init_callbacks, _PROTECTS),
-    *(Patch(_MODULE, f"Trainer.{name}", "self ...", _loop, _PROTECTS) for name in ("train", "evaluate", "predict")),
+    *(
+        Patch(_MODULE, f"Trainer.{name}", "self ...", _loop_method, _PROTECTS)
+        for name in ("train", "evaluate", "predict")
+    ),
 ]

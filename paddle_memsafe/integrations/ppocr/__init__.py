@@ -1,5 +1,12 @@
 """PaddleOCR."""
 
+from ...runtime import Runtime
 from . import coverage, loading, oversize, program, targets
 
-PATCHES = [*coverage.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]
+__all__ = ["install"]
+
+
+def install(runtime: Runtime) -> None:
+    runtime.patcher.install(
+        [*coverage.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]
+    )

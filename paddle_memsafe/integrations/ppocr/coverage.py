@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .. import state
-from ..patching import Patch
-from ..unprotected import report_unprotected
+from ...runtime import Patch, is_on, report_unprotected, when_on
 
 __all__ = ["PATCHES", "check_model"]
 
@@ -18,7 +16,7 @@ _NEEDS_NO_WARNING = (None, "det", "rec", "cls")
 def check_model(config: Mapping[str, Any]) -> None:
     """Warn if the config's model is of another kind, such as `e2e`, `table` or `kie`, which take whole pages."""
     model_type = (config.get("Architecture") or {}).get("model_type")
-    if state.active("oversize")() and model_type not in _NEEDS_NO_WARNING:
+    if is_on("oversize") and model_type not in _NEEDS_NO_WARNING:
         report_unprotected(
             f"This PaddleOCR model (model_type: {model_type}) is not a text detector, "
             "so an input that does not fit in memory is neither tiled nor scaled down.",
@@ -35,8 +33,6 @@ def _create_predictor(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> A
 
 
 PATCHES = [
-    Patch(
-        module, "create_predictor", "...", _create_predictor, "exported models", state.active("enable"), optional=True
-    )
+    Patch(module, "create_predictor", "...", _create_predictor, "exported models", when_on("enable"), optional=True)
     for module in ("tools.infer.utility", "paddleocr.tools.infer.utility")
 ]

@@ -5,26 +5,21 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-import shlex
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ...diagnose.messages import shortage_of
-from ...errors import log
-from ...monitor.board import Board
-from ...monitor.census import named_roots
+from ...runtime import Patch, current, settings
+from ...runtime.layers import ConfigBlock
 from ...scan import frontends
-from .. import state
-from ..patching import Patch
+from ...shortages import shortage_of
+from ...terms import Phase, Series
 from ..preflight import preflight
-from ..watching import stop_all
 from . import loading, oversize
-from .job import Tally, job
+from .rescue import save_training
+from .run import configure, ocr_run
 
 __all__ = ["PATCHES"]
-
-_RESCUE = "memsafe_rescue"
 
 
 def _merge_config(stock: Callable[..., Any], config: Any, opts: Any) -> Any:
@@ -32,7 +27,7 @@ def _merge_config(stock: Callable[..., Any], config: Any, opts: Any) -> Any:
     if any(key.startswith("memsafe.") for key in opts) and not isinstance(config.get("memsafe"), dict):
         config["memsafe"] = {"enable": False} if config.get("memsafe") is False else {}
     config = stock(config, opts)
-    job.configure(config)
+    configure(config)
     return config
 
 
@@ -40,7 +35,7 @@ def _arguments(stock: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, A
     return dict(inspect.signature(stock).bind(*args, **kwargs).arguments)
 
 
-class _Epochs:
+class _EpochCounter:
     """The training loader, counting how often it is started. Stock builds a new one each epoch if `ratio_list` < 1."""
 
     def __init__(self, loader: Any) -> None:
@@ -53,107 +48,101 @@ class _Epochs:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        job.epoch = (job.epoch or 0) + 1
+        run = ocr_run()
+        run.epoch = (run.epoch or 0) + 1
         return iter(self._loader)
 
 
 def _build_dataloader(stock: Callable[..., Any], config: Any, mode: str, *args: Any, **kwargs: Any) -> Any:
-    if not job.training:
-        job.configure(config)
+    is_training = ocr_run().training_config is not None
+    if not is_training:
+        configure(config)
     loader = stock(config, mode, *args, **kwargs)
-    return _Epochs(loader) if job.training and mode == "Train" else loader
+    return _EpochCounter(loader) if is_training and mode == "Train" else loader
 
 
 def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    given = _arguments(stock, args, kwargs)
-    job.configure(given["config"])
-    given["train_dataloader"] = _Epochs(given["train_dataloader"])
-    job.training, job.epoch = given, given["pre_best_model_dict"].get("start_epoch", 1) - 1
+    arguments, run = _arguments(stock, args, kwargs), ocr_run()
+    config, roots = arguments["config"], {"model": _unwrapped(arguments["model"])}
+    configure(config)
+    arguments["train_dataloader"] = _EpochCounter(arguments["train_dataloader"])
+    datasets = [getattr(arguments[f"{name}_dataloader"], "dataset", None) for name in ("train", "valid")]
+    run.phase, run.training_config = Phase.TRAIN, config
+    run.epoch = arguments["pre_best_model_dict"].get("start_epoch", 1) - 1
     try:
-        with job.watch.running(job.save_dir, {"model": _unwrapped(given["model"])}, job.where):
-            if job.watch.recorder and given.get("log_writer"):
-                job.watch.recorder.scalars = functools.partial(_write_scalars, given["log_writer"])
-            datasets = [getattr(given[f"{name}_dataloader"], "dataset", None) for name in ("train", "valid")]
-            preflight(frontends.ppocr, dict(job.config), "ppocr", ["train", "eval"], datasets)
-            return stock(**given)
+        own_config = current().layers.scope({}, ConfigBlock(config.get("memsafe")))
+        with own_config, run.loop.running(run.save_dir, roots, run.position) as loop:
+            if loop.recorder and arguments.get("log_writer"):
+                loop.recorder.scalar_writer = functools.partial(_write_scalars, arguments["log_writer"])
+            preflight(frontends.ppocr, dict(config), "ppocr", [Phase.TRAIN, Phase.EVAL], datasets)
+            return stock(**arguments)
+    except Exception as error:
+        if error is run.failed_evaluation:
+            save_training(stock, arguments, error)
+        raise
     finally:
-        job.training = job.epoch = None
+        run.phase = run.training_config = run.epoch = run.failed_evaluation = None
 
 
 def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    given = _arguments(stock, args, kwargs)
-    if not state.settings().enable:
-        return stock(**given)
-    model = _unwrapped(given["model"])
-    if oversize.is_detection(given["post_process_class"], given.get("model_type")):
-        oversize.guard_model(model)
-        oversize.guard_post_process(given["post_process_class"])
-        loading.set_limits(given["valid_dataloader"])
-    board = Board.shared()
-    board.news()  # what earlier evaluations posted
-    job.evaluating, job.tally = True, Tally(board=board)
+    arguments, run = _arguments(stock, args, kwargs), ocr_run()
+    if not settings().enable:
+        return stock(**arguments)
+    model, post_process = _unwrapped(arguments["model"]), arguments["post_process_class"]
+    if oversize.is_detection(post_process, arguments.get("model_type")):
+        oversize.guard_model(model, post_process)
+        oversize.guard_post_process(post_process)
+        loading.set_limits(arguments["valid_dataloader"])
+    run.start_tally()
+    outer_phase, run.phase = run.phase, Phase.EVAL
     try:
-        with job.watch.running(job.save_dir, {"model": model}, job.where):
-            metric = stock(**given)
+        with run.loop.running(run.save_dir, {"model": model}, run.position):
+            metric = stock(**arguments)
     except Exception as error:
-        if job.training and shortage_of(error):
+        if outer_phase is Phase.TRAIN and shortage_of(error):
             traceback.clear_frames(error.__traceback__)  # frees the failed step's tensors
-            _rescue(stock.__globals__["save_model"], job.training)
+            run.failed_evaluation = error
         raise
     finally:
-        job.evaluating = False
-    job.tally.say()
+        run.phase = outer_phase
+    run.read_loader_messages()
+    run.tally.log()
     return metric
 
 
-def _rescue(save_model: Callable[..., None], given: Mapping[str, Any]) -> None:
-    """Stock evaluates before it saves, so a failed evaluation would lose the training since the last checkpoint."""
-    variables = named_roots({})  # those of the trainer's `train`
-    progress: dict[str, Any] = {key: variables[key] for key in ("best_model_dict", "global_step") if key in variables}
-    if given.get("ema"):  # the model holds the averaged weights while it is evaluated
-        progress.update(ema=given["ema"], train_state=variables.get("_ema_train_state"))
-    try:
-        # The trainer resumes at the epoch after the saved one, and this one is not finished.
-        arguments = given["model"], given["optimizer"], job.save_dir, given["logger"], given["config"]
-        save_model(*arguments, prefix=_RESCUE, epoch=(job.epoch or 1) - 1, **progress)
-    except Exception as error:
-        log.warning(f"the training state could not be saved: {error}")
-    else:
-        option = shlex.quote(f"Global.checkpoints={os.path.join(job.save_dir or '', _RESCUE)}")
-        log.warning(f"evaluation cannot go on, but training was saved. Resume it with -o {option}")
-
-
-class _Images(list):
+class _WatchedFiles(list[str]):
     """The files of an inference script, which has neither a loader nor a loop that could be patched."""
 
     def __iter__(self) -> Iterator[str]:
-        job.tally, job.inferring = Tally(), True
+        run = ocr_run()
+        run.start_tally()
+        run.phase, loop = Phase.PREDICT, run.loop
         # Not a `with`: an exception in the script's loop does not pass through here. The recorder sees it at exit.
-        job.watch.begin(os.path.dirname(job.config["Global"].get("save_res_path") or "") or job.save_dir)
+        loop.begin(os.path.dirname(run.config["Global"].get("save_res_path") or "") or run.save_dir)
         for file in super().__iter__():
-            job.watch.step("predict", file)
+            loop.step(Phase.PREDICT, file)
             yield file
-        job.inferring = False
-        job.watch.end()
-        job.tally.say()
+        run.phase = None
+        loop.end()
+        run.tally.log()
 
 
 def _image_files(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     files = stock(*args, **kwargs)
-    return _Images(files) if "Global" in job.config and state.settings().enable else files
+    return _WatchedFiles(files) if "Global" in ocr_run().config and settings().enable else files
 
 
 def _unwrapped(model: Any) -> Any:
     return getattr(model, "_layers", model) if type(model).__name__ == "DataParallel" else model
 
 
-def _write_scalars(writer: Any, sizes: Mapping[str, float], step: int) -> None:
+def _write_scalars(writer: Any, sizes: Mapping[Series, float], step: int) -> None:
     writer.log_metrics(metrics={f"{name}_mib": size for name, size in sizes.items()}, prefix="memsafe", step=step)
 
 
 def _term_mp(stock: Callable[..., None], *args: Any) -> None:
     """Stock answers Ctrl-C with SIGKILL to its whole group, which would look like the kernel's doing."""
-    stop_all(KeyboardInterrupt())
+    current().loops.end_all(KeyboardInterrupt())
     stock(*args)
 
 

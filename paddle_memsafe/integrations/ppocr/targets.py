@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from ...findings import Finding
 from ...guards.border_map import draw_border, drawable
+from ...runtime import Patch, when_on
+from ...runtime.rewiring import global_of, with_globals
 from ...scan.labels import Polygon
-from .. import state
-from ..patching import Patch, global_of, with_globals
-from ..watching import report_once
+from ...terms import Code
+from .loading import report_sample
 
 __all__ = ["PATCHES"]
 
-_SCAN = "paddle-memsafe scan -c CONFIG"
+_ROUNDING = 2  # the pixels that rounding may add to a side, or take off
 _SKIPPED = "so it gives no training target"
 
 
@@ -36,10 +36,10 @@ def _encode_label(stock: Callable[..., Any], self: Any, data: dict[str, Any]) ->
     with np.errstate(all="ignore"):
         areas = np.abs((xs * np.roll(ys, 1, axis=1) - ys * np.roll(xs, 1, axis=1)).sum(axis=1))
     if not (np.isfinite(areas) & (areas > 0)).all():
-        report_once(Finding("bad-label", "warning", f"A polygon has no area or holds NaN, {_SKIPPED}.", _SCAN, sample))
+        report_sample(Code.BAD_LABEL, f"A polygon has no area or holds NaN, {_SKIPPED}.", sample)
     elif Polygon([xs.min(), xs.max()], [ys.min(), ys.max()]).is_far_outside(image.shape[:2]):
         message = f"A polygon reaches {np.abs(polygons).max():g} px, far outside this image. Its targets are bounded."
-        report_once(Finding("polygon-too-large", "warning", message, _SCAN, sample))
+        report_sample(Code.POLYGON_TOO_LARGE, message, sample)
     return result
 
 
@@ -48,7 +48,7 @@ def _make_border_map(stock: Callable[..., Any], self: Any, data: dict[str, Any])
     sound = [drawable(np.asarray(polygon)) for polygon in data["polys"]]
     if not all(sound):
         message = f"A polygon is empty, absurdly large or holds NaN, {_SKIPPED}."
-        report_once(Finding("bad-label", "warning", message, _SCAN, data.get("img_path")))
+        report_sample(Code.BAD_LABEL, message, data.get("img_path"))
         for key in {"polys", "ignore_tags", "texts"} & set(data):
             values = data[key]
             data[key] = values[sound] if isinstance(values, np.ndarray) else [v for v, ok in zip(values, sound) if ok]
@@ -68,9 +68,10 @@ def _copy_paste(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> A
 
     def cut_out_if_it_can_fit(image: np.ndarray, points: np.ndarray) -> Any:
         sides = np.linalg.norm(points.astype(np.float64) - np.roll(points, 1, axis=0), axis=1)
-        a, b = sides[0::2].max() - 2, sides[1::2].max() - 2  # less what rounding may take off
-        fits = max(a, 0) * max(b, 0) <= 1.01 * width * height and max(a, b) <= math.hypot(width, height) + 2
-        return cut_out(image, points) if fits else None
+        cut_width, cut_height = (max(0, sides[first::2].max() - _ROUNDING) for first in (0, 1))
+        area_fits = cut_width * cut_height <= 1.01 * width * height
+        length_fits = max(cut_width, cut_height) <= math.hypot(width, height) + _ROUNDING
+        return cut_out(image, points) if area_fits and length_fits else None
 
     def paste(src_img: Any, box_img: Any, src_polys: Any) -> Any:
         if box_img is None:
@@ -78,13 +79,14 @@ def _copy_paste(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> A
             return src_img, None
         return self.paste_img(src_img, box_img, src_polys)
 
-    twin = copy.copy(self)
-    twin.paste_img = paste
-    return with_globals(stock, get_rotate_crop_image=cut_out_if_it_can_fit)(twin, data)
+    copy_paste = copy.copy(self)
+    copy_paste.paste_img = paste
+    return with_globals(stock, get_rotate_crop_image=cut_out_if_it_can_fit)(copy_paste, data)
 
 
-_patch = functools.partial(Patch, when=state.active("targets"))
-_BORDER, _HUGE = "ppocr.data.imaug.make_border_map", "training on a polygon far outside its image"
+_patch = functools.partial(Patch, when=when_on("targets"))
+_BORDER = "ppocr.data.imaug.make_border_map"
+_HUGE = "training on a polygon far outside its image"
 PATCHES = [
     _patch("ppocr.data.imaug.label_ops", "DetLabelEncode.__call__", "self data", _encode_label, "naming bad labels"),
     _patch(_BORDER, "MakeBorderMap.__call__", "self data", _make_border_map, "polygons that hold NaN"),

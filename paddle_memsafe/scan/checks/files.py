@@ -16,7 +16,7 @@ from ..spec import Fix
 __all__ = ["CheckedFile", "Fault", "check_file", "place_of"]
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]{1,15}://", re.I)
-_MOST_PIXELS = 1 << 30
+_MAX_PIXELS = 1 << 30
 
 
 class Fault(NamedTuple):
@@ -104,7 +104,7 @@ def _read_header(name: str, sample: Sample, source: Source, checked: CheckedFile
 
 def _check_header(header: Header, sample: Sample, checked: CheckedFile) -> None:
     faults, pixels = checked.faults, header.height * header.width
-    if pixels > _MOST_PIXELS:
+    if pixels > _MAX_PIXELS:
         message = f"Its header says {header.width}x{header.height}, and OpenCV refuses more than 2^30 pixels."
         faults.append(Fault(Code.INPUT_TOO_LARGE, Severity.ERROR, message, bytes=3 * pixels))
         return

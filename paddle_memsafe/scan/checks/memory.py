@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...costs import DENSE_TRUTH, UNKNOWN_HEAD, Network, border_map_bytes, is_blown_up, paste_bytes, rle_bytes
+from ...settings import Oversize, Paste, Targets
 from ...sizes import GIB, format_bytes
 from ...terms import Code, DeviceKind, Severity
 from ..labels import Sample, Source
@@ -52,7 +53,7 @@ class MemoryChecks:
         self._split = split
         self._limits = limits
         self._budget_text = format_bytes(limits.budget)
-        self._targets_bounded = spec.guard("targets") == "bounded"
+        self._targets_bounded = spec.guard("targets") == Targets.BOUNDED
         # A data set has few distinct sizes, and these two depend on nothing else.
         self._paste_for = functools.lru_cache(maxsize=4096)(self._paste)
         self._network_for = functools.lru_cache(maxsize=4096)(self._network)
@@ -67,7 +68,7 @@ class MemoryChecks:
             return
         if split.mask_head:
             needed, guard, paste_fault = self._paste_for(size)
-            yield Estimate(needed, Site.PASTE, path, size, split.most_instances, guard), paste_fault
+            yield Estimate(needed, Site.PASTE, path, size, split.max_instances, guard), paste_fault
         if split.resize:
             shape = split.resize(size)
             yield Estimate(4 * split.planes * shape[0] * shape[1], Site.INPUT, path, shape, instances), None
@@ -86,16 +87,17 @@ class MemoryChecks:
         split, limits, head = self._split, self._limits, self._split.mask_head
         assert head
         pixels = size[0] * size[1]
-        stock = paste_bytes(head, limits.device, split.most_instances, pixels, split.batch_size)
-        compact = rle_bytes(split.most_instances, size[1])
-        mode = "off" if head is UNKNOWN_HEAD else self._spec.guard("paste")
-        dense = split.most_instances * pixels * head.output * split.batch_size
-        needed = {"off": stock, "chunk": dense}.get(mode, compact)
-        if needed <= limits.budget or mode in ("rle", "cap"):
+        stock = paste_bytes(head, limits.device, split.max_instances, pixels, split.batch_size)
+        compact = rle_bytes(split.max_instances, size[1])
+        mode = Paste.OFF if head is UNKNOWN_HEAD else self._spec.guard("paste")
+        dense = split.max_instances * pixels * head.output * split.batch_size
+        needed_by_mode: dict[str, int] = {Paste.OFF: stock, Paste.CHUNK: dense}
+        needed = needed_by_mode.get(mode, compact)
+        if needed <= limits.budget or mode in (Paste.RLE, Paste.CAP):
             return needed, "paste" if stock > limits.budget >= needed else None, None
-        basis = "the dense result" if mode == "chunk" else head.basis(limits.device)
+        basis = "the dense result" if mode == Paste.CHUNK else head.basis(limits.device)
         message = (
-            f"Pasting up to {split.most_instances} masks at the original {size[1]}x{size[0]} takes an estimated "
+            f"Pasting up to {split.max_instances} masks at the original {size[1]}x{size[0]} takes an estimated "
             f"{format_bytes(needed)} ({basis}), over the budget of {self._budget_text}.{self._spec.caveat}"
         )
         if head is UNKNOWN_HEAD:
@@ -111,11 +113,11 @@ class MemoryChecks:
         assert network and split.resize
         pixels = shape[0] * shape[1] * split.batch_size
         needed = network.peak(limits.device, pixels)
-        mode = self._spec.guard("oversize") if split.oversize_guarded else "off"
+        mode = self._spec.guard("oversize") if split.oversize_guarded else Oversize.OFF
         fits, blown_up = needed <= limits.budget, is_blown_up(size, shape)
-        if fits and (not blown_up or mode != "off"):
+        if fits and (not blown_up or mode != Oversize.OFF):
             return needed, None, None
-        if mode in ("tile", "cap"):
+        if mode in (Oversize.TILE, Oversize.CAP):
             return limits.budget, "oversize", None
 
         message = f"This {size[1]}x{size[0]} image reaches the network as {shape[1]}x{shape[0]}"

@@ -8,8 +8,11 @@ code if anything is wrong with it.
 import importlib
 import pkgutil
 
-PATCHES = [
-    patch
-    for module in pkgutil.iter_modules(__path__)
-    for patch in importlib.import_module(f"{__name__}.{module.name}").PATCHES
-]
+from ....runtime import Patch
+
+__all__ = ["patches"]
+
+
+def patches() -> list[Patch]:
+    modules = [importlib.import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+    return [patch for module in modules for patch in module.PATCHES]

@@ -11,18 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from ....errors import warn_once
+from ....log import warn_once
 from ....masks import to_numpy
 from ....masks.inputs import checked_size
-from ... import state
-from ...unprotected import report_unprotected
+from ....runtime import current, report_unprotected, settings
+from ....settings import Paste
 from ..checking import HeadResult, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, dense_output, mask_output, paste_patch
 
 __all__ = ["PATCHES"]
 
-_batches: dict[int, tuple[Any, Any, Any]] = {}
-"""By thread: the last `origin_shape` tensor made, and the detection counts and input sizes that go with it."""
+
+class _LastBatch(threading.local):
+    """The last `origin_shape` tensor that this thread made, and the tensors that go with it."""
+
+    origin_shape: Any = None
+    bbox_num: Any = None
+    im_shape: Any = None
 
 
 def _get_pred(
@@ -30,7 +35,8 @@ def _get_pred(
 ) -> Any:
     """Note two facts that `MaskPostProcess`, which runs next, is not told."""
     result = stock(self, bboxes, bbox_num, im_shape, scale_factor)
-    _batches[threading.get_ident()] = (getattr(self, "origin_shape_list", None), bbox_num, im_shape)
+    batch = current().state(_LastBatch)
+    batch.origin_shape, batch.bbox_num, batch.im_shape = getattr(self, "origin_shape_list", None), bbox_num, im_shape
     return result
 
 
@@ -52,7 +58,7 @@ def _mask_post_process(
     mask_counts, input_sizes = _noted_batch(origin_shape) or (counts, [None] * len(counts))
     if mask_counts.any():  # otherwise the mask head returns a placeholder too
         expect(len(masks) == mask_counts.sum(), f"{len(masks)} masks for {mask_counts.sum()} boxes")
-    if None in input_sizes and state.settings().paste == "cap":
+    if None in input_sizes and settings().paste is Paste.CAP:
         warn_once("paste=cap cannot tell the network's input size here, so masks are pasted exactly, as by rle")
 
     images, first_mask = [], 0
@@ -66,10 +72,10 @@ def _mask_post_process(
 
 def _noted_batch(origin_shape: Any) -> tuple[np.ndarray, list[tuple[int, int] | None]] | None:
     """Each image's number of real detections and its size inside the network, if `_get_pred` saw this batch."""
-    noted_shape, bbox_num, im_shape = _batches.pop(threading.get_ident(), (None, None, None))
-    if noted_shape is not origin_shape:
+    batch = current().state(_LastBatch)
+    if batch.origin_shape is not origin_shape:
         return None
-    return to_numpy(bbox_num), [checked_size(size) for size in to_numpy(im_shape).round()]
+    return to_numpy(batch.bbox_num), [checked_size(size) for size in to_numpy(batch.im_shape).round()]
 
 
 def _forward_test(

@@ -21,7 +21,7 @@ import numpy as np
 from ....masks import to_numpy
 from ....masks.inputs import checked_size
 from ....masks.resized import just_above
-from ...patching import global_of, with_globals
+from ....runtime.rewiring import global_of, with_globals
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import Instances, blank_instance, is_placeholder, mask_output
 from ..resizing import resized_instances

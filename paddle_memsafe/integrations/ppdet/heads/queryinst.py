@@ -15,7 +15,7 @@ import numpy as np
 
 from ....masks import to_numpy
 from ....masks.inputs import checked_size
-from ...patching import with_globals
+from ....runtime.rewiring import with_globals
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, blank_instance, is_placeholder, mask_output
 

@@ -120,7 +120,7 @@ def _split(config: Config, spec: ScanSpec, name: str, source: Source) -> Split:
     )
     if name == Phase.EVAL:
         split.network = UNKNOWN_DETECTION
-        split.mask_head, split.most_instances = mask_head(config, spec)
+        split.mask_head, split.max_instances = mask_head(config, spec)
         split.resize_option = lambda side: _resize_option(config, f"{reader}.sample_transforms", side)
         if split.mask_head:  # the metric reads the polygons
             source.polygons = PolygonUse.REQUIRED

@@ -30,7 +30,7 @@ FLAGS: dict[str, int | str] = {
 }
 _DATASETS = ("TrainDataset", "EvalDataset")
 _DEEPEST_BASE = 32
-_MOST_FILES = 256
+_MAX_FILES = 256
 
 
 def load(config: Config, spec: ScanSpec) -> None:
@@ -97,8 +97,8 @@ class _Merger:
     def add_file(self, path: Path, values: dict[str, Any], includers: list[Path]) -> None:
         """Add the files under `_BASE_`, then the file's own values."""
         self._files_read += 1
-        if len(includers) > _DEEPEST_BASE or self._files_read > _MOST_FILES:
-            limits = f"{_DEEPEST_BASE} levels deep or {_MOST_FILES} files"
+        if len(includers) > _DEEPEST_BASE or self._files_read > _MAX_FILES:
+            limits = f"{_DEEPEST_BASE} levels deep or {_MAX_FILES} files"
             raise MemSafeError(f"{self._config.path}: _BASE_ goes over {limits}")
         if any(path.samefile(other) for other in includers):
             raise MemSafeError(f"{path} includes itself through _BASE_")

@@ -1,0 +1,49 @@
+"""Finds what a network's forward pass costs, by running it on small blank inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+__all__ = ["Cost", "fit_cost"]
+
+_PROBE_SIDES = (128, 256, 384, 512, 768, 1024)
+_SLOPES_AGREE = 1.1
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Peak bytes as a straight line in the number of input pixels."""
+
+    per_pixel: float
+    fixed: int = 0
+
+    def of(self, pixels: int) -> int:
+        return self.fixed + int(self.per_pixel * pixels)
+
+    def pixels_within(self, budget: int) -> int:
+        return int(max(0, budget - self.fixed) / self.per_pixel)
+
+
+def fit_cost(measure: Callable[[int], int | None], budget: int) -> Cost | None:
+    """`measure(side)` gives the peak bytes for a square input, or None if it cannot. No probe should exceed `budget`.
+
+    On a GPU, a workspace of about 150 MB sets the peak of a small input, and hides the slope. So the probes grow until
+    two slopes in a row agree and most of the peak depends on the size. If they must stop before that, the largest
+    probe's bytes per pixel are used, which errs on the high side. Returns None if nothing could be measured.
+    """
+    cautious, last_slope, last_probe = None, 0.0, None
+    for side in _PROBE_SIDES:
+        pixels = side * side
+        peak = None if cautious and cautious.of(pixels) > budget else measure(side)
+        if not peak:
+            break
+        cautious = Cost(peak / pixels)
+        if last_probe:
+            slope = (peak - last_probe[1]) / (pixels - last_probe[0])
+            steepest = max(slope, last_slope)
+            if steepest <= _SLOPES_AGREE * min(slope, last_slope) and steepest * pixels >= peak / 2:
+                return Cost(steepest, max(0, int(peak - steepest * pixels)))
+            last_slope = slope
+        last_probe = pixels, peak
+    return cautious

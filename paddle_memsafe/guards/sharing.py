@@ -1,0 +1,66 @@
+"""Lets the threads of a process share one budget."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+__all__ = ["Turns"]
+
+
+class Turns:
+    """Calls run side by side while their estimates fit the budget together. The others wait, in order of arrival."""
+
+    def __init__(self) -> None:
+        self._start_afresh()
+
+    @property
+    def is_callers_turn(self) -> bool:
+        """Whether the calling thread is inside `shared` or `alone`. It must not enter either again."""
+        return threading.get_ident() in self._running
+
+    @contextmanager
+    def shared(self, needed: int, budget: int) -> Iterator[None]:
+        """Wait until `needed` bytes fit in `budget` beside the running calls, or until none is running."""
+        with self._turn(min(1.0, needed / max(1, budget))):
+            yield
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Wait until no call is running, and keep the others waiting."""
+        with self._turn(float("inf")):
+            yield
+
+    @contextmanager
+    def _turn(self, share: float) -> Iterator[None]:
+        if self._pid != os.getpid():  # a forked child has none of its parent's other threads
+            self._start_afresh()
+        caller = threading.get_ident()
+
+        def is_due() -> bool:
+            fits = not self._running or sum(self._running.values()) + share <= 1
+            return self._waiting[0] == caller and fits
+
+        with self._changed:
+            self._waiting.append(caller)
+            try:
+                self._changed.wait_for(is_due)
+                self._running[caller] = share
+            finally:
+                self._waiting.remove(caller)
+                self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running.pop(caller, None)
+                self._changed.notify_all()
+
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
+        self._changed = threading.Condition()
+        self._waiting: list[int] = []
+        self._running: dict[int, float] = {}
+        """By thread, its share of the budget."""

@@ -1,0 +1,97 @@
+"""What PaddleOCR is doing: its config, which belongs to the process, and its loops, which belong to a thread."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from ...monitor.channel import Channel
+from ...monitor.messages import InputCapped, SampleReplaced
+from ...runtime import current
+from ...runtime.layers import ConfigBlock
+from ...runtime.loop import Loop, Position, announce_trainer
+from ...terms import Phase
+from .coverage import check_model
+from .tally import Event, Tally
+
+__all__ = ["OcrRun", "configure", "ocr_run", "record_with"]
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.config: Mapping[str, Any] = {}
+        """The last one that PaddleOCR has read."""
+        self.callback_loop: Loop | None = None
+
+
+class OcrRun(threading.local):
+    """Each thread sees its own attributes."""
+
+    def __init__(self) -> None:
+        self.phase: Phase | None = None
+        """Of the innermost loop that is running."""
+        self.training_config: Mapping[str, Any] | None = None
+        """Set while `train` runs."""
+        self.epoch: int | None = None
+        self.tally = Tally()
+        self.capped_by_loader: dict[str, InputCapped] = {}
+        """The samples that the loader has already scaled down, by name."""
+        self.cap_scale: tuple[float, float] | None = None
+        """By how much the network's last input was scaled down. The post-processing takes it."""
+        self.failed_evaluation: BaseException | None = None
+        """The out-of-memory error that is on its way from `eval` to `train`."""
+        self._own_loop = Loop("PaddleOCR")
+        self._channel: Channel | None = None
+
+    @property
+    def config(self) -> Mapping[str, Any]:
+        return self.training_config or current().state(_Process).config
+
+    @property
+    def save_dir(self) -> str | None:
+        save_dir: str | None = self.config.get("Global", {}).get("save_model_dir")
+        return save_dir
+
+    @property
+    def loop(self) -> Loop:
+        """That of an attached callback, unless another thread is using it."""
+        attached = current().state(_Process).callback_loop
+        if attached is None or self._own_loop.is_open:
+            return self._own_loop
+        return self._own_loop if attached.is_open and attached.thread != threading.get_ident() else attached
+
+    def position(self) -> Position:
+        return Position(self.phase or Phase.TRAIN, self.epoch)
+
+    def start_tally(self) -> None:
+        self.tally, self.capped_by_loader = Tally(), {}
+        self._channel = self._channel or Channel.shared()
+        self._channel.receive()  # what was sent during earlier evaluations
+
+    def read_loader_messages(self) -> None:
+        for message in self._channel.receive() if self._channel else ():
+            if isinstance(message, InputCapped) and message.origin == current().origin():
+                self.capped_by_loader[message.sample] = message
+                self.tally.add(Event.CAPPED, message.sample)
+            elif isinstance(message, SampleReplaced) and message.origin == current().origin():
+                self.tally.add(Event.REPLACED, message.sample)
+
+
+def ocr_run() -> OcrRun:
+    return current().state(OcrRun)
+
+
+def record_with(loop: Loop) -> None:
+    """Have a callback's `loop` record PaddleOCR's loops from now on."""
+    current().state(_Process).callback_loop = loop
+
+
+def configure(config: Mapping[str, Any]) -> None:
+    """Take the `memsafe` block of a config that PaddleOCR has read."""
+    runtime = current()
+    runtime.state(_Process).config = config
+    runtime.patcher.catch_up()
+    runtime.layers.set_config(ConfigBlock(config.get("memsafe")))
+    announce_trainer("PaddleOCR", ("oversize", "targets", "preflight", "monitor"), ocr_run().save_dir)
+    check_model(config)

@@ -1,0 +1,69 @@
+"""Where a recorder's output goes: lines to the record, and findings also to the log and a list."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..errors import MemSafeError
+from ..findings import Finding, log_finding
+from ..records.lines import Found, Header, Line
+from ..records.reader import read_header
+from ..records.writer import RecordWriter
+from ..terms import Code
+
+__all__ = ["Journal", "append_to_record"]
+
+_MAX_SPIKES = 20
+
+
+def append_to_record(path: Path, line: Line) -> None:
+    """Add a line to the record of another process, if that record could be written at all."""
+    with suppress(MemSafeError):
+        writer = RecordWriter.reopen(path, read_header(path))
+        writer.add(line)
+        writer.close()
+
+
+class Journal:
+    """Lines that are added before `open` wait for it."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self.findings: list[Finding] = []
+        self.writer: RecordWriter | None = None
+        self._command = command
+        self._waiting: list[tuple[Line, float]] = []
+
+    def open(self, log_dir: str, header: Header) -> RecordWriter:
+        """Create the record's file, unless that has been done."""
+        self.writer = self.writer or RecordWriter.create(log_dir, header)
+        while self._waiting:
+            self.writer.add(*self._waiting.pop(0))
+        return self.writer
+
+    def add(self, line: Line) -> None:
+        if self.writer:
+            self.writer.add(line)
+        else:
+            self._waiting.append((line, time.time()))
+
+    def report(self, finding: Finding, already_logged: bool = False) -> None:
+        """Keep, record and log a finding. Its fix is given the config that the command names."""
+        if finding.code == Code.SPIKE and sum(known.code == Code.SPIKE for known in self.findings) >= _MAX_SPIKES:
+            return
+        finding = finding.for_command(self._command)
+        self.findings.append(finding)
+        self.add(Found(finding))
+        if not already_logged:
+            log_finding(finding)
+
+    def discard(self) -> None:
+        """Delete the record's file, and its folder if that is then empty."""
+        writer, self.writer = self.writer, None
+        if writer:
+            writer.close()
+            with suppress(OSError):
+                writer.path.unlink()
+                writer.path.parent.rmdir()

@@ -1,0 +1,149 @@
+"""What the processes of a run tell each other through the `Channel`."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple, Union
+
+from ..findings import Finding
+from ..shortages import Shortage
+from ..terms import DeviceKind, RunState, SampleName
+
+__all__ = [
+    "GuardedCodeLoaded",
+    "InputCapped",
+    "LoaderFinding",
+    "LoaderMessage",
+    "LoaderSpike",
+    "Message",
+    "Origin",
+    "RecordEnded",
+    "RecordStarted",
+    "SampleReplaced",
+    "SettingsChosen",
+    "UncaughtShortage",
+    "Unprotected",
+    "WorkerDied",
+]
+
+
+class Origin(NamedTuple):
+    """Whom a loader loads for: a process, and the thread in it that runs the loop."""
+
+    pid: int
+    thread: int
+
+
+# From the script to the supervisor.
+
+
+@dataclass(frozen=True)
+class GuardedCodeLoaded:
+    """The script has imported code that the guards cover."""
+
+
+@dataclass(frozen=True)
+class SettingsChosen:
+    """The trainer's config has been read. It may move the records, or switch them off."""
+
+    monitor: bool
+    log_dir: str
+
+
+@dataclass(frozen=True)
+class RecordStarted:
+    pid: int
+    path: str
+
+
+@dataclass(frozen=True)
+class RecordEnded:
+    """Repeats the record's `end` line, in case the record could not be written."""
+
+    pid: int
+    state: RunState
+
+
+@dataclass(frozen=True)
+class Unprotected:
+    """An `unprotected` finding, which the sender has already logged."""
+
+    pid: int
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class UncaughtShortage:
+    """An out-of-memory error that no watched loop saw."""
+
+    pid: int
+    shortage: Shortage
+    traceback: str
+
+
+# From a loader to the loop that it feeds. If no loop is recorded, the supervisor takes them.
+
+
+@dataclass(frozen=True)
+class LoaderFinding:
+    """A finding that the loader has already logged."""
+
+    origin: Origin
+    finding: Finding
+    sent: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class LoaderSpike:
+    """A worker briefly needed `bytes` more while it loaded `sample`."""
+
+    origin: Origin
+    sample: SampleName
+    bytes: int
+    sent: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class WorkerDied:
+    origin: Origin
+    pid: int
+    signal: int
+    sent: float = field(default_factory=time.time)
+
+
+# From a loader to the evaluation that it feeds.
+
+
+@dataclass(frozen=True)
+class InputCapped:
+    """The sample was resized to fewer pixels than the config asks for, since those would not fit."""
+
+    origin: Origin
+    sample: str
+    needed: int
+    """The bytes that it would take at full size, on `device`."""
+    device: DeviceKind
+    budget: int
+
+
+@dataclass(frozen=True)
+class SampleReplaced:
+    """The sample could not be loaded, and the data set returned another."""
+
+    origin: Origin
+    sample: SampleName
+
+
+LoaderMessage = Union[LoaderFinding, LoaderSpike, WorkerDied]
+Message = Union[
+    GuardedCodeLoaded,
+    SettingsChosen,
+    RecordStarted,
+    RecordEnded,
+    Unprotected,
+    UncaughtShortage,
+    LoaderMessage,
+    InputCapped,
+    SampleReplaced,
+]

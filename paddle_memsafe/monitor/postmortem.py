@@ -1,0 +1,60 @@
+"""Gathers the evidence of a failure from a live process. `diagnose` decides the cause."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..diagnose.causes import Evidence, explain_shortage
+from ..diagnose.deaths import worker_killed
+from ..diagnose.trends import spike_finding
+from ..findings import Finding, leak_on
+from ..records.lines import Step
+from ..shortages import shortage_behind
+from ..terms import Place, Series, Sizes
+from .channel import Channel
+from .command import run_command
+from .messages import LoaderSpike, WorkerDied
+from .system_sampler import SystemSampler
+
+__all__ = ["explain_error", "explain_loader_event", "traceback_of"]
+
+
+def traceback_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(type(error), error, error.__traceback__))
+
+
+def explain_error(
+    error: BaseException, step: Step | None, own: Sizes, system: SystemSampler, earlier: Iterable[Finding]
+) -> Finding | None:
+    """The `oom` finding for an error raised in `step`, or None if the error is not about memory.
+
+    `own` holds this process's sizes, and `earlier` the findings so far.
+    """
+    shortage = shortage_behind(error)
+    if not shortage:
+        return None
+    system.sample_devices()
+    if shortage.free is None:
+        shortage = replace(shortage, free=system.free(shortage.device))
+    evidence = Evidence(
+        shortage,
+        frames=traceback_of(error),
+        leak=leak_on(shortage.device, earlier),
+        own=own.get(Series.GPU_RESERVED),
+        others=system.latest.get(Series.CARD_OTHERS),
+        live=True,
+        command=run_command(),
+    )
+    if step:
+        evidence = replace(evidence, phase=step.phase, steps_done=step.number, sample=step.sample, shape=step.shape)
+    return explain_shortage(evidence)
+
+
+def explain_loader_event(message: LoaderSpike | WorkerDied, system: SystemSampler, channel: Channel) -> Finding:
+    if isinstance(message, LoaderSpike):
+        return spike_finding(Place.LOADER, message.bytes, message.sample, "while this sample was loaded")
+    sample = next(iter(channel.samples_loading(message.pid)), None)
+    sizes = list(system.worker_history.get(message.pid, ()))
+    return worker_killed(message.pid, message.signal, sample, sizes, system.oom_kills())

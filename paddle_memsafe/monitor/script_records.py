@@ -1,0 +1,67 @@
+"""The supervisor's knowledge of the records that the script's own processes write."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..findings import Finding
+from ..records.lines import Found
+from ..records.reader import end_state
+from ..terms import RunState
+from .journal import append_to_record
+
+__all__ = ["ScriptExit", "ScriptRecords"]
+
+
+@dataclass(frozen=True)
+class ScriptExit:
+    """How the script's process ended."""
+
+    status: int
+    signal: int
+    """The signal that killed it, or 0."""
+    was_stopped: bool
+    """Whether someone asked it to end, as with Ctrl-C."""
+
+    @property
+    def state(self) -> RunState:
+        if self.was_stopped:
+            return RunState.STOPPED
+        if self.signal:
+            return RunState.KILLED
+        return RunState.FAILED if self.status else RunState.FINISHED
+
+
+class ScriptRecords:
+    def __init__(self) -> None:
+        self.paths: dict[int, Path] = {}
+        """By pid, the latest record that each process has begun. The newest comes last."""
+        self._reported_states: dict[int, RunState] = {}
+        self._unfiled: list[tuple[int, Finding]] = []
+
+    def started(self, pid: int, path: Path) -> None:
+        self.paths.pop(pid, None)
+        self.paths[pid] = path
+        self._reported_states.pop(pid, None)
+
+    def ended(self, pid: int, state: RunState) -> None:
+        self._reported_states[pid] = state
+
+    def end_states(self) -> dict[int, RunState | None]:
+        """By pid, how its loop ended; None if it never did."""
+        return {pid: end_state(path) or self._reported_states.get(pid) for pid, path in self.paths.items()}
+
+    def path_for(self, pid: int) -> Path:
+        """The record of that process, else the newest one, which is the one that `report` shows."""
+        return self.paths.get(pid) or list(self.paths.values())[-1]
+
+    def hold(self, pid: int, finding: Finding) -> None:
+        """Keep a finding that was made outside any loop, for `file_findings`."""
+        self._unfiled.append((pid, finding))
+
+    def file_findings(self) -> None:
+        """Add the held findings to their records. While there is no record, they go on waiting."""
+        while self.paths and self._unfiled:
+            pid, finding = self._unfiled.pop(0)
+            append_to_record(self.path_for(pid), Found(finding))

@@ -1,0 +1,62 @@
+"""Samples this process's memory between steps, and finds its peak inside each step."""
+
+from __future__ import annotations
+
+from ..probes.allocator import Allocator
+from ..probes.process import OwnMemory, peak_rss
+from ..terms import Series, Sizes
+from .failsafe import Failsafe
+
+__all__ = ["StepSampler"]
+
+_ALLOCATOR = "Paddle allocator"
+_RSS = Series.RSS
+
+
+class StepSampler:
+    """`end_step` runs at every step with cold caches, where each call and dictionary shows. So it is kept flat."""
+
+    def __init__(self, failsafe: Failsafe) -> None:
+        self._failsafe = failsafe
+        self._process = OwnMemory()
+        self.allocator = failsafe.call(_ALLOCATOR, Allocator.find)
+        self.baseline: Sizes = {}
+        """The sizes when the last step ended."""
+        self._polled: Sizes = {}
+        self._lifetime_peaks: Sizes = {}
+        self.end_step()
+
+    def read(self) -> Sizes:
+        """The sizes now."""
+        now = {_RSS: self._process.rss()}
+        if self.allocator:
+            now |= self._failsafe.call(_ALLOCATOR, self.allocator.sizes) or {}
+        return now
+
+    def poll(self) -> Sizes:
+        """`read`, from the sampling thread. The highest readings count towards the current step's peak."""
+        now, polled = self.read(), self._polled
+        for series, size in now.items():
+            if size > polled.get(series, 0):
+                polled[series] = size
+        return now
+
+    def end_step(self) -> tuple[Sizes, Sizes]:
+        """Take a new `baseline`. Returns the peaks of the step, and how far each was above both its ends.
+
+        The system's own peak counters are never reset, since the trainers log them. So a peak is exact only if it is
+        the highest of the whole run. A lower one is as high as `poll` happened to see.
+        """
+        polled, self._polled = self._polled, {}
+        start, old_peaks = self.baseline, self._lifetime_peaks
+        end = self.baseline = self.read()
+        new_peaks = self._lifetime_peaks = {_RSS: peak_rss()}
+        if self.allocator:
+            new_peaks |= self._failsafe.call(_ALLOCATOR, self.allocator.peaks) or {}
+        peaks, transient = {}, {}
+        for series, highest in new_peaks.items():
+            at_ends = max(start.get(series, 0), end.get(series, 0))
+            seen = highest if highest > old_peaks.get(series, highest) else polled.get(series, 0)
+            peaks[series] = peak = max(at_ends, seen)
+            transient[series] = peak - at_ends
+        return peaks, transient

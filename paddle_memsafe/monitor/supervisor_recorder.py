@@ -1,0 +1,231 @@
+"""Records a script from outside, under `run`, and explains how it ends.
+
+A script that runs a trainer or a `watch` block writes a better record itself. The supervisor then drops its own, and
+only adds what the script cannot write: that it was killed, or failed outside its loop.
+"""
+
+from __future__ import annotations
+
+import shlex
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from ..diagnose.causes import Evidence, explain_shortage
+from ..diagnose.commands import RunCommand
+from ..diagnose.deaths import process_killed, worker_killed
+from ..diagnose.trends import PLACES, leak_finding, spike_finding
+from ..errors import MemSafeError
+from ..findings import Finding, leak_on, log_finding
+from ..log import log
+from ..probes.nvml import NvmlDevice
+from ..records.lines import SUPERVISOR, End, Found, Header
+from ..records.reader import end_state, ends_with_error, read_record
+from ..records.writer import RecordWriter
+from ..settings import Settings
+from ..terms import Code, DeviceKind, Place, RunState, Series, Severity, Sizes
+from . import messages
+from .channel import Channel
+from .journal import Journal, append_to_record
+from .postmortem import explain_loader_event
+from .script_records import ScriptExit, ScriptRecords
+from .system_sampler import SystemSampler
+from .timeline_analyzer import TimelineAnalyzer
+
+__all__ = ["SupervisorRecorder"]
+
+_GRACE_SECONDS = 30  # how long a script has to start a record of its own before one is started for it
+_STOP_SIGNALS = {getattr(signal, name, None) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGPIPE")}
+_SIGKILL = 9
+_MAX_CARDS = 16
+_NO_GUARD = Finding(
+    Code.UNPROTECTED,
+    Severity.WARNING,
+    "This script ran no PaddleDetection or PaddleOCR trainer, so no guard limited its memory.",
+    "None is needed if memory suffices. docs/support.md lists the code that the guards cover.",
+)
+
+
+class SupervisorRecorder:
+    """Call `tick` a few times a second while the script runs, then `finish`. Neither raises."""
+
+    def __init__(
+        self, pid: int, command: RunCommand, settings: Settings, channel: Channel, system: SystemSampler
+    ) -> None:
+        self._script = psutil.Process(pid)
+        self._script.create_time()  # psutil keeps this, for after the process has gone
+        self._command = command
+        self._log_dir = settings.log_dir or "memsafe"
+        self._is_wanted = settings.monitor
+        self._channel = channel
+        self._system = system
+        self._started = time.time()
+        self._journal = Journal(command.words)
+        self._analyzer = TimelineAnalyzer()
+        self._script_records = ScriptRecords()
+        self._sizes: Sizes = {}
+        self._out_of_memory_pids: set[int] = set()
+        self._loader_events: set[type] = set()
+        """The kinds of message that loaders have sent."""
+        self._coverage_is_known = False
+        """Whether some process has run guarded code, or has itself said what is unprotected."""
+        self._cards = [card for ordinal in range(_MAX_CARDS) if (card := NvmlDevice.find(ordinal))]
+        system.card = system.card or NvmlDevice.find()
+
+    def tick(self) -> None:
+        self._system.failsafe.call("supervisor", self._tick)
+
+    def finish(self, status: int, killed_by: int, asked_to_stop: bool) -> None:
+        """`killed_by` is the signal that ended the script, or 0. `asked_to_stop`: the supervisor passed one on."""
+        ending = ScriptExit(status, killed_by, asked_to_stop or killed_by in _STOP_SIGNALS)
+        self._system.failsafe.call("post-mortem", lambda: self._finish(ending))
+
+    def _tick(self) -> None:
+        self._read_messages()
+        if self._script_records.paths or not self._is_wanted or not self._sample():
+            return
+        seconds = time.time() - self._started
+        rise = self._analyzer.spike(self._sizes)
+        if rise and messages.LoaderSpike not in self._loader_events:  # a loader's own report also names the sample
+            self._journal.report(spike_finding(Place.HOST, rise, None, "for a while"))
+        if growth := self._analyzer.growth(self._sizes, seconds):
+            self._journal.report(leak_finding(growth, self._system.free(PLACES[growth.series].device), unit="second"))
+        if seconds > _GRACE_SECONDS:
+            self._open_own_record()
+
+    def _sample(self) -> bool:
+        """Read the script and its descendants, which count as workers. Returns False if the script has ended."""
+        try:
+            descendants = [child.pid for child in self._script.children(recursive=True)]
+            own = {Series.RSS: self._script.memory_info().rss}
+        except psutil.Error:
+            return False
+        if not own[Series.RSS]:
+            return False
+        family = {self._script.pid, *descendants}
+        if len(self._cards) > 1:
+            in_use = (card for card in self._cards if family & card.processes().keys())
+            self._system.card = next(in_use, self._system.card)
+        self._system.sample_workers(descendants)
+        self._system.sample_devices(family)
+        self._sizes = {**self._system.latest, **own}
+        if tick := self._system.tick_if_due(own):
+            self._journal.add(tick)
+        return True
+
+    def _read_messages(self) -> None:
+        records = self._script_records
+        for message in self._channel.receive():
+            if isinstance(message, (messages.SettingsChosen, messages.GuardedCodeLoaded, messages.Unprotected)):
+                self._coverage_is_known = True
+            if isinstance(message, messages.SettingsChosen):
+                self._is_wanted, self._log_dir = message.monitor, message.log_dir
+            elif isinstance(message, messages.RecordStarted):
+                records.started(message.pid, Path(message.path))
+            elif isinstance(message, messages.RecordEnded):
+                records.ended(message.pid, message.state)
+            elif isinstance(message, messages.Unprotected):
+                self._record_finding(message.pid, message.finding)
+            elif isinstance(message, messages.UncaughtShortage):
+                self._explain_shortage(message)
+            elif isinstance(message, (messages.LoaderSpike, messages.WorkerDied)) and not records.paths:
+                self._loader_events.add(type(message))
+                self._journal.report(explain_loader_event(message, self._system, self._channel))
+        records.file_findings()
+        if records.paths or not self._is_wanted:
+            self._journal.discard()
+
+    def _explain_shortage(self, message: messages.UncaughtShortage) -> None:
+        """A process gets one post-mortem at most."""
+        if not self._is_wanted or message.pid in self._out_of_memory_pids:
+            return
+        self._out_of_memory_pids.add(message.pid)
+        earlier = self._journal.findings
+        if path := self._script_records.paths.get(message.pid):
+            with suppress(MemSafeError):
+                earlier = read_record(path).findings
+        leak = leak_on(message.shortage.device, earlier)
+        evidence = Evidence(message.shortage, message.traceback, leak=leak, live=True, command=self._command)
+        finding = explain_shortage(evidence).for_command(self._command.words)
+        log_finding(finding)
+        self._record_finding(message.pid, finding)
+
+    def _record_finding(self, pid: int, finding: Finding) -> None:
+        """The supervisor's record is dropped if the script begins one, so the finding is held for that one too."""
+        self._script_records.hold(pid, finding)
+        if not self._script_records.paths:
+            self._journal.report(finding, already_logged=True)
+
+    def _finish(self, ending: ScriptExit) -> None:
+        self._read_messages()
+        was_starting = ending.was_stopped and time.time() - self._started < _GRACE_SECONDS
+        if not self._coverage_is_known and not was_starting:
+            log_finding(_NO_GUARD)
+            self._record_finding(self._script.pid, _NO_GUARD)
+            self._script_records.file_findings()
+        if not self._is_wanted:
+            return
+        if paths := list(self._script_records.paths.values()):
+            self._end_script_records(ending)
+        else:
+            paths = [self._end_own_record(ending)]
+        if ending.status and (failed := next(filter(ends_with_error, paths), None)):
+            log.info(f"for the memory timeline: paddle-memsafe report {shlex.quote(str(failed.parent))}")
+
+    def _open_own_record(self) -> RecordWriter:
+        header = Header.of(self._script, SUPERVISOR, self._started, self._command.words)
+        return self._journal.open(self._log_dir, header)
+
+    def _end_own_record(self, ending: ScriptExit) -> Path:
+        oom_kills = self._system.oom_kills()
+        if ending.state is RunState.KILLED:
+            loading, leak = self._channel.samples_loading(), leak_on(DeviceKind.CPU, self._journal.findings)
+            self._journal.report(process_killed(None, self._sizes, ending.signal, oom_kills, loading, leak))
+        elif ending.status and oom_kills and messages.WorkerDied not in self._loader_events:
+            histories = self._system.worker_history
+            largest = max(histories, key=lambda pid: histories[pid][-1], default=None)
+            sizes = list(histories[largest]) if largest else []
+            self._journal.report(worker_killed(largest, _SIGKILL, None, sizes, oom_kills))
+        writer = self._open_own_record()
+        writer.add(End(ending.state, status=ending.status))
+        writer.close()
+        return writer.path
+
+    def _end_script_records(self, ending: ScriptExit) -> None:
+        """End the records whose processes could not, and note a failure that came after the last loop."""
+        script, oom_kills = self._script.pid, self._system.oom_kills()
+        states = self._script_records.end_states()
+        # When one rank fails, its launcher ends the others.
+        a_rank_failed = RunState.FAILED in states.values() or bool(self._out_of_memory_pids and ending.status)
+        others_were_stopped = ending.was_stopped or (a_rank_failed and not oom_kills)
+        for pid, path in self._script_records.paths.items():
+            state = states[pid]
+            # PaddleOCR answers Ctrl-C by sending SIGKILL to its own group; its handler is noted as `stopped`.
+            if pid == script and (state is None or (ending.signal and state is not RunState.STOPPED)):
+                state = ending.state
+            elif state is None:
+                state = RunState.STOPPED if others_were_stopped else RunState.KILLED
+            if state is RunState.KILLED:
+                self._explain_kill(path, ending.signal if pid == script else 0, oom_kills)
+            if state is not end_state(path):
+                append_to_record(path, End(state))
+            states[pid] = state
+        if ending.status and set(states.values()) == {RunState.FINISHED}:
+            path = self._script_records.path_for(script)
+            if ending.state is RunState.KILLED:
+                self._explain_kill(path, ending.signal, oom_kills)
+            append_to_record(path, End(ending.state, status=ending.status))
+
+    def _explain_kill(self, path: Path, killed_by: int, oom_kills: int | None) -> None:
+        try:
+            record = read_record(path)
+            step, sizes, leak = record.last_step, record.last_sizes(), leak_on(DeviceKind.CPU, record.findings)
+        except MemSafeError:  # the record could not be written
+            step, sizes, leak = None, {}, None
+        finding = process_killed(step, sizes, killed_by, oom_kills, self._channel.samples_loading(), leak)
+        finding = finding.for_command(self._command.words)
+        log_finding(finding)
+        append_to_record(path, Found(finding))

@@ -1,0 +1,174 @@
+"""The lines of a record. Each knows its `type` and its keys in JSON; the writer adds `t`, the time."""
+
+from __future__ import annotations
+
+import os
+import socket
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, NamedTuple, Union
+
+import psutil
+
+from ..findings import FORMAT, Finding
+from ..terms import RunState, SampleName, Sizes, Term
+
+__all__ = ["SUPERVISOR", "TOOL", "End", "Found", "Header", "Line", "LineType", "Pause", "Resume", "Step", "Tick"]
+
+TOOL = "paddle_memsafe"
+SUPERVISOR = "supervisor"
+"""The `source` of a record that `run` wrote from outside the script."""
+
+
+class LineType(Term):
+    START = "start"
+    STEP = "step"
+    PAUSE = "pause"
+    TICK = "tick"
+    FINDING = "finding"
+    END = "end"
+    RESUME = "resume"
+
+
+@dataclass(frozen=True)
+class Header:
+    """The first line: which process the record is about."""
+
+    time: float
+    """When recording began, in Unix time."""
+    source: str
+    """What recorded: a trainer's name, `callback`, `watch` or `supervisor`."""
+    host: str
+    pid: int
+    pid_started: float
+    """When the process started. Together with `pid` it identifies the process, since pids are reused."""
+    rank: int
+    ranks: int
+    job: int
+    """The same for all ranks of one launch."""
+    command: Sequence[str]
+
+    @classmethod
+    def of(cls, process: psutil.Process, source: str, started: float, command: Sequence[str]) -> Header:
+        """The rank is read from the variables that Paddle's launcher sets."""
+        addresses = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "") + os.environ.get("PADDLE_MASTER", "")
+        return cls(
+            time=started,
+            source=source,
+            host=socket.gethostname(),
+            pid=process.pid,
+            pid_started=process.create_time(),
+            rank=int(os.environ.get("PADDLE_TRAINER_ID") or 0),
+            ranks=int(os.environ.get("PADDLE_TRAINERS_NUM") or 1),
+            job=zlib.crc32(addresses.encode()),
+            command=list(command),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {"type": LineType.START, "tool": TOOL, "format": FORMAT, **asdict(self)}
+
+
+class Step(NamedTuple):
+    """A step as it begins. It is written with the sizes of that moment, by `RecordWriter.add_step`."""
+
+    phase: str
+    number: int
+    """Counted from 0 in each phase."""
+    epoch: int | None = None
+    shape: Sequence[int] | None = None
+    samples: Sequence[SampleName] = ()
+
+    @property
+    def sample(self) -> SampleName | None:
+        return self.samples[0] if self.samples else None
+
+    @classmethod
+    def from_json(cls, line: Mapping[str, Any]) -> Step:
+        """Raises KeyError or TypeError if the line is damaged."""
+        shape, samples = line.get("shape"), line.get("samples") or []
+        if not isinstance(shape or [], list) or not isinstance(samples, list):
+            raise TypeError("shape and samples must be lists")
+        return cls(line["phase"], line.get("step", 0), line.get("epoch"), shape, samples)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A step has ended, and no other begins yet."""
+
+    TYPE: ClassVar = LineType.PAUSE
+    sizes: Sizes
+    peaks: Sizes
+    """Over the step that has ended."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {str(series): size for series, size in self.sizes.items()} | {
+            f"{series}_peak": size for series, size in self.peaks.items()
+        }
+
+
+@dataclass(frozen=True)
+class Tick:
+    """A reading of the process and its surroundings, taken by the clock and not at a step."""
+
+    TYPE: ClassVar = LineType.TICK
+    sizes: Sizes
+    workers: Sequence[tuple[int, int, int]]
+    """The pid, resident bytes and private bytes of each loader worker."""
+
+    def to_json(self) -> dict[str, Any]:
+        workers = [{"pid": pid, "rss": rss, "private": private} for pid, rss, private in self.workers]
+        return {**{str(series): size for series, size in self.sizes.items()}, "each_worker": workers}
+
+
+@dataclass(frozen=True)
+class Found:
+    TYPE: ClassVar = LineType.FINDING
+    finding: Finding
+
+    def to_json(self) -> dict[str, Any]:
+        return self.finding.to_json()
+
+
+@dataclass(frozen=True)
+class End:
+    """Watching has stopped. A record without this line belongs to a process that still runs, or was killed."""
+
+    TYPE: ClassVar = LineType.END
+    state: RunState
+    error: str | None = None
+    """The exception that ended the loop."""
+    status: int | None = None
+    """The script's exit status."""
+    incomplete: bool | None = None
+    """True if earlier lines were lost, because the record could not be written."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
+
+    @classmethod
+    def from_json(cls, line: Mapping[str, Any]) -> End:
+        """Raises KeyError or ValueError if the line is damaged."""
+        error = str(line["error"]) if "error" in line else None
+        return cls(RunState(line["state"]), error, line.get("status"), bool(line.get("incomplete")))
+
+    @classmethod
+    def after(cls, error: BaseException | None) -> End:
+        """The end of a loop that raised `error`, or nothing."""
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            return cls(RunState.FINISHED)
+        state = RunState.STOPPED if isinstance(error, KeyboardInterrupt) else RunState.FAILED
+        return cls(state, f"{type(error).__name__}: {str(error).strip()[:500]}")
+
+
+@dataclass(frozen=True)
+class Resume:
+    """The same callback or trainer starts another loop, after an `End`."""
+
+    TYPE: ClassVar = LineType.RESUME
+
+    def to_json(self) -> dict[str, Any]:
+        return {}
+
+
+Line = Union[Pause, Tick, Found, End, Resume]

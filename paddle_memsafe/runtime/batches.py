@@ -1,0 +1,44 @@
+"""Describes a batch for the record: which samples it holds, and its shape."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..terms import SampleName
+
+__all__ = ["MAX_NAMED_SAMPLES", "Batch", "input_shape", "sample_list", "shape_of"]
+
+MAX_NAMED_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Batch:
+    samples: Sequence[SampleName] = ()
+    shape: Sequence[int] | None = None
+
+
+def input_shape(data: Any) -> list[int] | None:
+    """The shape of a batch's `image`, else of its first array."""
+    while isinstance(data, (Mapping, list, tuple)) and data:
+        data = data.get("image", next(iter(data.values()))) if isinstance(data, Mapping) else data[0]
+    shape = getattr(data, "shape", None)
+    return None if shape is None or callable(shape) else [int(side) for side in shape]
+
+
+def shape_of(value: Any) -> list[int] | None:
+    """The shape that a user means by a shape, a tensor or a batch."""
+    try:
+        is_shape = isinstance(value, (tuple, list)) and isinstance(value[0], (int, numbers.Integral))
+        return list(map(int, value)) if is_shape else input_shape(value)
+    except (TypeError, ValueError, IndexError):
+        return None
+
+
+def sample_list(sample: Any) -> list[SampleName]:
+    """The names that a user means by a path, an index, or a list or an array of them."""
+    sample = sample.tolist() if hasattr(sample, "tolist") else sample
+    samples = sample[:MAX_NAMED_SAMPLES] if isinstance(sample, (list, tuple, range)) else [sample]
+    return [item if isinstance(item, int) else str(item) for item in samples]

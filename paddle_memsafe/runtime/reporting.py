@@ -1,0 +1,73 @@
+"""Gets a finding from a guard or a loader to the log and to the right record."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ..findings import Finding, log_finding
+from ..log import Notices, log
+from ..monitor.channel import Channel
+from ..monitor.command import run_command
+from ..monitor.messages import LoaderFinding, Origin, Unprotected
+from ..terms import Code, Severity
+from .open_loops import OpenLoops
+
+__all__ = ["DEFAULT_FIX", "Reporter"]
+
+DEFAULT_FIX = "None is needed if memory suffices. docs/support.md lists the code that the guards cover."
+_MAX_SAMPLES_PER_CODE = 20
+
+
+class Reporter:
+    def __init__(self, notices: Notices, loops: OpenLoops) -> None:
+        self._notices = notices
+        self._loops = loops
+        self._unrecorded: list[Finding] = []
+        self._silenced_codes: set[str] = set()
+        self._last_status = ""
+
+    def report(self, finding: Finding) -> None:
+        """Log a finding, and put it in the record of the calling code's loop, or else in the next record."""
+        log_finding(finding.for_command(sys.argv))
+        recorders = {loop.recorder for loop in self._loops.innermost() if loop.recorder}
+        for recorder in recorders:
+            recorder.report(finding, already_logged=True)
+        if not recorders:
+            self._unrecorded.append(finding)
+
+    def take_unrecorded(self) -> list[Finding]:
+        """The findings that were logged while nothing was being recorded."""
+        findings, self._unrecorded = self._unrecorded, []
+        return findings
+
+    def report_from_loader(self, finding: Finding, origin: Origin) -> None:
+        """Report a sample once, whichever worker meets it and in however many epochs."""
+        channel = Channel.shared()
+        if finding.code in self._silenced_codes or not channel.is_new(repr(finding.sample or finding.message)):
+            return
+        if any(channel.is_new(f"{finding.code} {count}") for count in range(_MAX_SAMPLES_PER_CODE)):
+            log_finding(finding.for_command(sys.argv))
+            channel.send(LoaderFinding(origin, finding))
+            return
+        self._silenced_codes.add(finding.code)
+        if channel.is_new(finding.code):
+            log.warning(f"{_MAX_SAMPLES_PER_CODE} samples have been named for {finding.code}; further ones are not")
+
+    def unprotected(self, message: str, fix: str = DEFAULT_FIX) -> None:
+        """Report an `unprotected` warning. A repeat is dropped."""
+        if not self._notices.is_new(message):
+            return
+        finding = Finding(Code.UNPROTECTED, Severity.WARNING, message, fix)
+        if not run_command():
+            self.report(finding)
+        # Once for a rank, however many loader workers or child processes meet the same thing.
+        elif Channel.shared().is_new(f"{os.environ.get('PADDLE_TRAINER_ID')} {message}"):
+            log_finding(finding)
+            Channel.shared().send(Unprotected(os.getpid(), finding))
+
+    def status(self, line: str) -> None:
+        """Log what is active, unless that is what was last logged."""
+        if line != self._last_status:
+            self._last_status = line
+            log.info(line)

@@ -1,0 +1,134 @@
+"""Recognises the ways that Paddle, NumPy and PyTorch say that memory ran out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from .errors import BudgetError
+from .sizes import parse_bytes
+from .terms import DeviceKind, Refusal
+
+__all__ = ["Shortage", "is_first_sighting", "parse_shortage", "shortage_behind", "shortage_of"]
+
+_SEEN = "memsafe_explained"
+
+
+@dataclass(frozen=True)
+class Shortage:
+    """A failed allocation. Sizes that the message does not give are None."""
+
+    device: DeviceKind
+    requested: int | None = None
+    used: int | None = None
+    """On the whole card, other processes included."""
+    free: int | None = None
+    total: int | None = None
+    own: int | None = None
+    """Held by the process that failed."""
+    budget: int | None = None
+    """What a guard allowed, if it refused the request before trying it."""
+    refusal: Refusal | None = None
+    """Why a guard refused it."""
+    refusal_text: str = ""
+
+
+def _size(name: str) -> str:
+    return rf"(?P<{name}>[0-9]{{1,24}}\.?[0-9]{{0,12}} ?(?:[kKMGTPE]i?B|B|bytes))"
+
+
+_PATTERNS = [
+    (device, re.compile(pattern.replace(" ?", r"\s?").replace(" ", r"\s*")))
+    for device, pattern in (
+        (
+            DeviceKind.GPU,
+            rf"Cannot allocate {_size('requested')} memory on GPU \d+,"
+            rf"(?: {_size('used')} memory has been allocated and)? available memory is only {_size('free')}",
+        ),
+        (
+            DeviceKind.GPU,
+            rf"CUDA out of memory\. Tried to allocate {_size('requested')} \(GPU \d+; {_size('total')} total capacity;"
+            rf"[^;]{{0,60}}; {_size('free')} free(?:;(?:[^;]{{0,30}}allowed;)? {_size('own')} reserved)?",
+        ),
+        (
+            DeviceKind.GPU,
+            rf"CUDA out of memory\. Tried to allocate {_size('requested')}\. GPU \d+ has a total capaci?ty of "
+            rf"{_size('total')} of which {_size('free')} is free\.(?:.{{0,600}}?this process has {_size('own')})?",
+        ),
+        (DeviceKind.GPU, rf"(?:Cannot allocate|CUDA out of memory\. Tried to allocate) {_size('requested')}"),
+        (
+            DeviceKind.GPU,
+            r"Out of memory error on GPU|CUDA error(?:\(2\),|:) out of memory|CU(?:DNN|BLAS)_STATUS_ALLOC_FAILED",
+        ),
+        (DeviceKind.CPU, r"Fail to alloc memory of (?P<count>[0-9]{1,24}) size"),
+        (DeviceKind.CPU, r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),
+        (DeviceKind.CPU, rf"Unable to allocate {_size('requested')} for an array"),
+        (DeviceKind.CPU, r"\[Errno 12\]|std::bad_alloc|\[WinError 1455\]"),
+        # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
+        (DeviceKind.CPU, r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
+    )
+]
+
+
+def parse_shortage(text: str) -> Shortage | None:
+    """The most detailed out-of-memory message in `text`, however its lines were wrapped."""
+    if refusals := re.findall(r"BudgetError: (.*)", text):
+        return _parse_refusal(refusals[-1])
+    for device, pattern in _PATTERNS:
+        if match := pattern.search(text):
+            found = {key: value for key, value in match.groupdict().items() if value}
+            if "count" in found:
+                return Shortage(device, int(found["count"]))
+            sizes: dict[str, Any] = {key: parse_bytes(value) for key, value in found.items()}
+            return Shortage(device, **sizes)
+    return None
+
+
+def _parse_refusal(message: str) -> Shortage:
+    """A `BudgetError` in a log, where only its message is left of it."""
+    refusal = Refusal.NOTHING_FITS
+    if "dense masks" in message:
+        refusal = Refusal.DENSE_MASKS
+    elif "memsafe.oversize" in message:
+        refusal = Refusal.NOT_ALLOWED
+    device = DeviceKind.GPU if "on the GPU" in message else DeviceKind.CPU
+    return Shortage(device, refusal=refusal, refusal_text=message[:1000])
+
+
+def shortage_of(error: BaseException) -> Shortage | None:
+    """Whether an exception means that memory ran out. Its type varies with the version and the call site."""
+    if isinstance(error, BudgetError):
+        device = DeviceKind.GPU if error.device == DeviceKind.GPU else DeviceKind.CPU
+        return Shortage(device, error.needed, budget=error.budget, refusal=error.refusal, refusal_text=str(error))
+    if isinstance(error, MemoryError):
+        return parse_shortage(str(error)) or Shortage(DeviceKind.CPU)
+    # OpenCV's error class derives from Exception alone.
+    if isinstance(error, (OSError, RuntimeError, SystemError)) or type(error).__module__ == "cv2":
+        return parse_shortage(str(error))
+    return None
+
+
+def shortage_behind(error: BaseException) -> Shortage | None:
+    """`shortage_of` this exception, or of one that it was raised from."""
+    return next(filter(None, map(shortage_of, _chain(error))), None)
+
+
+def is_first_sighting(error: BaseException, observer: str = "process") -> bool:
+    """Whether `observer` has not asked about this failure before. Nested loops and exit hooks all see the same one."""
+    source = next(filter(shortage_of, _chain(error)), error)
+    observers = vars(source).setdefault(_SEEN, set())
+    is_first = observer not in observers
+    observers.add(observer)
+    return is_first
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The exception, then the earlier ones that its traceback would show."""
+    visited = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in visited:
+        visited.add(id(link))
+        yield link
+        link = link.__cause__ if link.__suppress_context__ else link.__context__

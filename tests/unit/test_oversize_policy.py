@@ -1,0 +1,150 @@
+import threading
+
+import pytest
+
+from paddle_memsafe import BudgetError
+from paddle_memsafe.guards.cost import Cost, fit_cost
+from paddle_memsafe.guards.oversize import OversizeGuard
+from paddle_memsafe.guards.sharing import Turns
+from paddle_memsafe.settings import Budget, Oversize
+from paddle_memsafe.shortages import parse_shortage, shortage_of
+from paddle_memsafe.sizes import GIB, MIB
+from tests.support.devices import FakeMemory, FakeNetwork
+from tests.support.threads import PATIENCE, in_threads
+
+
+class Guarded(FakeNetwork):
+    def __init__(self, free=4 * GIB):
+        super().__init__(FakeMemory(free))
+        self.guard = OversizeGuard(self.memory)
+
+    def run(self, side, mode="tile", budget="auto", **changes):
+        return self.guard.run(self.forward(side, **changes), Oversize(mode), Budget.parse(budget))
+
+
+def test_a_small_input_runs_whole_and_is_not_measured():
+    network = Guarded()
+    assert network.run(256).adjustment == "none"
+    assert (network.calls, network.probes) == ([256 * 256], [])
+
+
+def test_a_network_is_measured_once():
+    network = Guarded()
+    assert [network.run(side).adjustment for side in (1000, 3000, 1000)] == ["none", "tiled", "none"]
+    assert network.probes == [128, 256, 384]
+
+
+@pytest.mark.parametrize(
+    ("mode", "changes", "adjustment"),
+    [("tile", {}, "tiled"), ("cap", {}, "capped"), ("tile", {"run_tiled": None}, "capped")],
+)
+def test_the_most_that_fits_runs_at_once(mode, changes, adjustment):
+    outcome = Guarded().run(2048, mode, "1GiB", **changes)
+    assert outcome.adjustment == adjustment
+    assert 0.95 * GIB < 1000 * outcome.output <= GIB
+    assert outcome.scale == ((0.5, 0.5) if adjustment == "capped" else None)
+
+
+@pytest.mark.parametrize(
+    ("mode", "budget", "refusal"), [("error", GIB, "not-allowed"), ("tile", 2 * MIB, "nothing-fits")]
+)
+def test_a_refusal_carries_device_need_and_budget(mode, budget, refusal):
+    network = Guarded()
+    with pytest.raises(BudgetError, match=r"page\.png \(2000x2000") as caught:
+        network.run(2000, mode, budget)
+    error = caught.value
+    assert (error.device, error.needed, error.budget, network.calls) == ("gpu", 4 * 10**9, budget, [])
+    for shortage in (shortage_of(error), parse_shortage(f"BudgetError: {error}")):
+        assert (shortage.device, shortage.refusal) == ("gpu", refusal)
+
+
+def test_another_error_is_not_retried():
+    with pytest.raises(ZeroDivisionError):
+        Guarded().run(1000, run=lambda: 1 / 0)
+
+
+@pytest.mark.parametrize("failures", [1, 3])
+def test_passing_failures_do_not_lower_later_inputs(failures):
+    network = Guarded()
+    network.failures_to_come = failures
+    assert network.run(736).adjustment == "tiled"
+    assert network.calls == [736 * 736 >> halvings for halvings in range(failures + 1)]
+    assert network.run(736).adjustment == "none"
+
+
+@pytest.mark.parametrize(("mode", "failures"), [("tile", 6), ("error", 1)])
+def test_the_input_after_a_refusal_runs_whole(mode, failures):
+    network = Guarded()
+    for _ in range(3):
+        network.failures_to_come = failures
+        with pytest.raises(BudgetError, match="ran out of memory"):
+            network.run(736, mode)
+    assert network.run(736, mode).adjustment == "none"
+
+
+def test_a_failure_is_remembered_until_memory_comes_back():
+    network = Guarded(free=GIB)
+    assert [network.run(1400, budget="64GiB").adjustment for _ in range(5)] == ["tiled"] * 5
+    assert network.calls.count(1400 * 1400) == 1
+    network.memory.free = 3 * GIB
+    assert network.run(1400, budget="64GiB").adjustment == "none"
+
+
+def test_a_failure_that_nothing_explains_is_tried_ever_more_rarely():
+    network = Guarded()
+    network.max_pixels = 600_000
+    for _ in range(100):
+        network.run(1000)
+    assert 3 < network.calls.count(1000 * 1000) < 10
+
+
+def test_a_guard_inside_a_guard_does_not_wait_for_itself():
+    network = Guarded()
+    assert network.run(1000, run=lambda: network.run(1000).output).output == 1000 * 1000
+
+
+def test_small_calls_run_side_by_side():
+    network, together = Guarded(), threading.Barrier(2, timeout=PATIENCE)
+    outcomes = in_threads(*[lambda: network.run(128, run=together.wait)] * 2)
+    assert sorted(outcome.output for outcome in outcomes) == [0, 1]
+
+
+@pytest.mark.parametrize("second_needs", [60, None], ids=["too large together", "alone"])
+def test_calls_that_do_not_fit_together_take_turns(second_needs):
+    turns, order = Turns(), []
+
+    def second():
+        with turns.alone() if second_needs is None else turns.shared(second_needs, 100):
+            order.append("second")
+
+    with turns.shared(60, 100):
+        thread = threading.Thread(target=second)
+        thread.start()
+        while not turns._waiting and not order:
+            pass
+        order.append("first")
+    thread.join()
+    assert order == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    ("peak", "expected"),
+    [
+        (lambda pixels: 330 * pixels, Cost(330)),
+        (lambda pixels: 150_000_000 + 1368 * pixels, Cost(1368, 150_000_000)),
+        # The PP-OCRv5 server detector on an H200: a workspace sets the peak up to 256x256.
+        (lambda pixels: max(142_500_000 + 305 * pixels, 1368 * pixels), Cost(1368)),
+        (lambda pixels: max(150_000_000, 224 * pixels), Cost(224)),
+    ],
+)
+def test_a_slope_and_an_intercept_are_fitted(peak, expected):
+    assert fit_cost(lambda side: peak(side * side), 16 * GIB) == expected
+
+
+def test_probes_stay_within_the_budget_and_the_estimate_errs_high():
+    def peak(side):
+        assert side <= 256
+        return 10 * MIB + 1000 * side * side
+
+    assert fit_cost(peak, 120 * MIB).of(10**6) > 10 * MIB + 10**9
+    assert fit_cost(lambda side: None, GIB) is None

@@ -1,0 +1,123 @@
+import functools
+import importlib
+import sys
+
+import pytest
+
+from paddle_memsafe import disable
+from paddle_memsafe.runtime import Patch, current
+from paddle_memsafe.runtime.rewiring import with_globals
+
+
+@pytest.fixture(autouse=True)
+def package(tmp_path, monkeypatch):
+    (tmp_path / "toy").mkdir()
+    (tmp_path / "toy/__init__.py").write_text("")
+    (tmp_path / "toy/a.py").write_text("def f(x):\n    return abs(x)\n")
+    (tmp_path / "toy/b.py").write_text("from .a import f\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    for name in ("toy", "toy.a", "toy.b"):
+        sys.modules.pop(name, None)
+
+
+def add_one(stock, x):
+    return stock(x) + 1
+
+
+@pytest.mark.parametrize("imported_first", [True, False])
+def test_idempotent_and_reversible_with_copies(imported_first):
+    if imported_first:
+        importlib.import_module("toy.b")
+    current().patcher.install([Patch("toy.a", "f", "x", add_one, "f")] * 2)
+    module = importlib.import_module("toy.b")
+    held = module.f
+    assert module.f(1) == 2
+    disable()
+    assert module.f(1) == held(1) == 1
+    assert not hasattr(module.f, "__wrapped__")
+
+
+@pytest.mark.parametrize(("target", "parameters", "uses"), [("f", "x y", ""), ("f", "x", "min"), ("g", "x", "")])
+def test_unknown_code_is_left_alone_with_one_warning(capsys, target, parameters, uses):
+    current().patcher.install([Patch("toy.a", target, parameters, add_one, "the thing", uses=uses)])
+    assert importlib.import_module("toy.a").f(1) == 1
+    assert capsys.readouterr().err.count("Unprotected: the thing") == 1
+
+
+FACTOR = 1
+
+
+def doubled(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return 2 * function(*args, **kwargs)
+
+    return wrapper
+
+
+def test_with_globals_keeps_decorators_and_defaults():
+    @doubled
+    @doubled
+    def scaled(x=3, *, offset=100):
+        return x * FACTOR + offset
+
+    assert with_globals(scaled, FACTOR=10)() == 4 * 130
+    assert scaled() == 4 * 103
+
+
+def test_a_decorator_that_cannot_be_copied_refuses_the_patch(capsys):
+    module = importlib.import_module("toy.a")
+
+    @functools.wraps(module.f)
+    def negated(x, function=module.f):  # holds its function in a default, not in a closure
+        return -function(x)
+
+    module.f = negated
+    current().patcher.install([Patch("toy.a", "f", "x", lambda stock, x: with_globals(stock, abs=str)(x), "the thing")])
+    assert module.f(5) == module.f(5) == -5
+    assert capsys.readouterr().err.count("Unprotected: the thing") == 1
+
+
+def add_ten(stock, x):
+    return stock(x) + 10
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_two_patches_on_one_function_come_off_in_any_order(order):
+    module = importlib.import_module("toy.b")
+    stock, patches = module.f, [Patch("toy.a", "f", "x", wrapper, "f") for wrapper in (add_one, add_ten)]
+    current().patcher.install(patches)
+    assert module.f(0) == 11
+    current().patcher.remove(patches[order[0]])
+    assert module.f(0) == (10, 1)[order[0]]
+    current().patcher.remove(patches[order[1]])
+    assert module.f is sys.modules["toy.a"].f is stock
+
+
+def test_a_patch_under_someone_elses_stops_working():
+    module = importlib.import_module("toy.a")
+    current().patcher.install([Patch("toy.a", "f", "x", add_one, "f")])
+    module.f = doubled(module.f)
+    disable()
+    assert module.f(5) == 10
+
+
+def test_patches_inside_a_model_are_hidden_until_the_last_block_ends():
+    module, patcher = importlib.import_module("toy.a"), current().patcher
+    stock = module.f
+    patcher.install([Patch("toy.a", "f", "x", add_one, "f", in_model=True)])
+    first, second = patcher.stock_models(), patcher.stock_models()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert module.f is stock
+    second.__exit__(None, None, None)
+    assert module.f(0) == 1
+
+
+def test_an_action_runs_once_before_the_import():
+    seen = []
+    current().patcher.imports.before_import("toy.a", lambda: seen.append("toy.a" in sys.modules))
+    importlib.import_module("toy.b")
+    assert seen == [False]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import paddle_memsafe
 from paddle_memsafe.settings import Settings
 from paddle_memsafe.terms import Code
 from tests.support.det_project import TOOL, write_config
@@ -100,3 +101,8 @@ def test_links_lead_somewhere():
 def test_every_setting_and_code_is_documented():
     assert all(f"| `{field.name}` |" in (ROOT / "docs/settings.md").read_text() for field in fields(Settings))
     assert set(Code) == set(re.findall(r"^\| `([a-z-]+)` \|", (ROOT / "docs/findings.md").read_text(), re.M))
+
+
+def test_every_public_name_is_documented():
+    page = (ROOT / "docs/api.md").read_text()
+    assert [name for name in paddle_memsafe.__all__ if f"`{name}" not in page] == []

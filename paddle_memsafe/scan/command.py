@@ -26,6 +26,8 @@ class TrainerCommand:
     """Its other words, such as `--eval`."""
     flag_values: Mapping[str, Any] = field(default_factory=dict)
     """The same, parsed."""
+    is_pasted: bool = False
+    """Whether the user gave a script or flags. If not, they are a guess."""
 
     @classmethod
     def from_words(cls, words: Sequence[str]) -> TrainerCommand:
@@ -69,7 +71,7 @@ def parse_trainer_words(
             parser.add_argument(flag, action="store_true")
         else:
             parser.add_argument(flag, nargs=None if count == 1 else count)
-    return TrainerCommand(config, list(options), script, list(flags), vars(parser.parse_args(flags)))
+    return TrainerCommand(config, list(options), script, list(flags), vars(parser.parse_args(flags)), bool(words))
 
 
 class _Dumper(yaml.SafeDumper):

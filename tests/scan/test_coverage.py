@@ -59,6 +59,7 @@ def test_the_trainers_own_command_line(coco, tmp_path):
     assert finding["fix"] == (
         "paddle-memsafe run tools/train.py --eval --amp --slim_config slim.yml -r 9 -c job.yml -o memsafe.paste=rle"
     )
+    assert "--eval" not in only(scan("tools/train.py", "-c", "job.yml"), "paste-too-large")["fix"]
     assert "run tools/eval.py -c job.yml" in only(scan("tools/eval.py", "-c", "job.yml"), "paste-too-large")["fix"]
 
 

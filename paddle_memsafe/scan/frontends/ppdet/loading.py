@@ -34,7 +34,7 @@ _MAX_FILES = 256
 
 
 def load(config: Config, spec: ScanSpec) -> None:
-    if not spec.command.flags and spec.command.script == "tools/train.py":
+    if not spec.command.is_pasted:
         spec.command = replace(spec.command, flags=["--eval"])
     merger = _Merger(config)
     merger.add_file(Path(config.path), config.values, [])

@@ -17,6 +17,8 @@ class Cost:
 
     per_pixel: float
     fixed: int = 0
+    is_cautious: bool = False
+    """Whether too few probes fitted, so that the true cost may be much lower."""
 
     def of(self, pixels: int) -> int:
         return self.fixed + int(self.per_pixel * pixels)
@@ -38,7 +40,7 @@ def fit_cost(measure: Callable[[int], int | None], budget: int) -> Cost | None:
         peak = None if cautious and cautious.of(pixels) > budget else measure(side)
         if not peak:
             break
-        cautious = Cost(peak / pixels)
+        cautious = Cost(peak / pixels, is_cautious=True)
         if last_probe:
             slope = (peak - last_probe[1]) / (pixels - last_probe[0])
             steepest = max(slope, last_slope)

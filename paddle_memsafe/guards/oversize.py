@@ -16,15 +16,15 @@ from ..settings import Budget, Oversize
 from ..sizes import format_bytes
 from ..terms import DeviceKind, Refusal, Term
 from .cost import Cost, fit_cost
-from .retry import Ceiling, attempt
-from .sharing import Turns
+from .retry import RetryLimit, attempt
+from .sharing import BudgetGate
 from .tiles import SMALLEST_INPUT, capped_size
 
 __all__ = ["Adjustment", "Forward", "Outcome", "OversizeGuard"]
 
 _Output = TypeVar("_Output")
 
-_SURELY_ENOUGH = Cost(4 * SERVER_DETECTOR.cpu)  # an input that fits at this rate is not worth measuring
+_WORST_CASE_COST = Cost(4 * SERVER_DETECTOR.cpu)  # an input that fits at this rate is not worth measuring
 _HOST_SHARE = 0.7  # of an automatic budget, for a tile on a CPU: the loader is preparing the next photo meanwhile
 
 
@@ -72,40 +72,42 @@ class Outcome(Generic[_Output]):
 class OversizeGuard:
     """Guards one network, and remembers what it costs. Any thread may call `run`.
 
-    The guards of all networks on one device should be given the same `turns`.
+    The guards of all networks on one device should be given the same `gate`.
     """
 
-    def __init__(self, memory: MemorySource, turns: Turns | None = None) -> None:
+    def __init__(self, memory: MemorySource, gate: BudgetGate | None = None) -> None:
         self._memory = memory
-        self._turns = turns or Turns()
+        self._gate = gate or BudgetGate()
         self._cost: Cost | None = None
-        self._ceiling = Ceiling()
+        self._measured_within = 0
+        """The bytes that the probes were allowed."""
+        self._retry_limit = RetryLimit()
 
     def run(self, forward: Forward[_Output], mode: Oversize, budget: Budget) -> Outcome[_Output]:
         """Run `forward` whole if it fits, and otherwise as `mode` says. Raises BudgetError if no allowed way fits.
 
         If memory runs out all the same, the call is repeated with half as many pixels at once.
         """
-        if self._turns.is_callers_turn:  # a guarded network inside another, whose cost includes this one's
+        if self._gate.is_held_by_this_thread:  # a guarded network inside another, whose cost includes this one's
             return Outcome(forward.run())
         allowed = allowance(self._memory, budget)
-        ceiling = self._ceiling.for_call(allowed.limit.free)
-        needed = (self._cost or _SURELY_ENOUGH).of(forward.pixels)
+        ceiling = self._retry_limit.for_call(allowed.limit.free)
+        needed = (self._cost or _WORST_CASE_COST).of(forward.pixels)
         has_failed = False
         if needed <= allowed.bytes and forward.pixels <= ceiling:
-            with self._turns.shared(needed, allowed.bytes):
+            with self._gate.shared(needed, allowed.bytes):
                 success = attempt(forward.run)
             if success:
-                self._ceiling.succeeded(forward.pixels)
+                self._retry_limit.succeeded(forward.pixels)
                 return Outcome(success.result)
             has_failed = True
-        with self._turns.alone():
+        with self._gate.alone():
             return self._run_alone(forward, mode, budget, ceiling, has_failed)
 
     def _run_alone(
         self, forward: Forward[_Output], mode: Oversize, budget: Budget, ceiling: float, has_failed: bool
     ) -> Outcome[_Output]:
-        """`ceiling` comes from earlier calls, and `has_failed` says that this one has already run out of memory."""
+        """`ceiling` is the limit in pixels from earlier failures. `has_failed`: this call has run out of memory."""
         fewest_pixels = self._fewest_pixels(forward, mode)
         failed_pixels = forward.pixels if has_failed else None
         max_pixels = max(ceiling, fewest_pixels)  # an earlier failure alone never refuses an input
@@ -113,32 +115,40 @@ class OversizeGuard:
             if failed_pixels:
                 self._memory.release_cache()
             allowed = allowance(self._memory, budget)
-            cost = self._cost = self._cost or self._measure(forward, allowed)
+            cost = self._known_cost(forward, allowed)
             if failed_pixels:
                 log.warning(f"{forward} ran out of memory at {failed_pixels:,} pixels at once")
-                self._ceiling.failed(failed_pixels, cost.of(failed_pixels), allowed.limit.free)
-                max_pixels = failed_pixels // 2
+                self._retry_limit.failed(failed_pixels, cost.of(failed_pixels), allowed.limit.free)
+                max_pixels = max(failed_pixels // 2, fewest_pixels) if failed_pixels > fewest_pixels else 0
             pixels = int(min(forward.pixels, cost.pixels_within(allowed.bytes), max_pixels))
             if pixels < fewest_pixels:
-                self._ceiling.reset()
+                self._retry_limit.reset()
                 raise self._refusal(forward, mode, allowed, cost, failed_pixels)
             if pixels < forward.pixels and allowed.device is DeviceKind.CPU and not budget.size:
                 pixels = max(fewest_pixels, int(pixels * _HOST_SHARE))
             if success := attempt(functools.partial(self._run_within, forward, mode, pixels)):
-                self._ceiling.succeeded(pixels)
+                self._retry_limit.succeeded(pixels)
                 return success.result
             failed_pixels = pixels
 
-    def _measure(self, forward: Forward[_Output], allowed: Allowance) -> Cost:
+    def _known_cost(self, forward: Forward[_Output], allowed: Allowance) -> Cost:
+        """Measure once. A cautious figure is measured again when there is much more room for probes."""
+        room = min(allowed.bytes, allowed.limit.free)
+        if self._cost is None or (self._cost.is_cautious and room > 2 * self._measured_within):
+            self._cost, self._measured_within = self._measure(forward, allowed, room), room
+        return self._cost
+
+    def _measure(self, forward: Forward[_Output], allowed: Allowance, room: int) -> Cost:
         """If the network cannot be measured, it is taken to be the heaviest known."""
 
         def measure(side: int) -> int | None:
             success = attempt(functools.partial(forward.measure, side))
             return success.result if success else None
 
-        cost = fit_cost(measure, min(allowed.bytes, allowed.limit.free))
+        cost = fit_cost(measure, room)
         is_unknown_device = allowed.limit.kind is LimitKind.ASSUMED_CARD  # whose convolutions may work as a CPU's do
-        return cost or Cost(SERVER_DETECTOR.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device))
+        heaviest = SERVER_DETECTOR.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device)
+        return cost or Cost(heaviest, is_cautious=True)
 
     @staticmethod
     def _fewest_pixels(forward: Forward[_Output], mode: Oversize) -> int:

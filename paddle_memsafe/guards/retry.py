@@ -8,10 +8,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..shortages import shortage_of
 
-__all__ = ["Ceiling", "Success", "attempt"]
+__all__ = ["RetryLimit", "Success", "attempt"]
 
 _Result = TypeVar("_Result")
-_CAME_BACK = 1.25  # memory has come back when this much more is free than at the failure
+_RECOVERY_RATIO = 1.25  # memory has come back when this much more is free than at the failure
 
 
 class Success(Generic[_Result]):
@@ -36,10 +36,10 @@ def attempt(work: Callable[[], _Result]) -> Success[_Result] | None:
 class _Failure(NamedTuple):
     size: int
     free: int
-    was_foreseeable: bool
+    estimate_exceeded_free: bool
 
 
-class Ceiling:
+class RetryLimit:
     """The most work to try at once, in any unit, after memory has run out: half of what failed.
 
     The limit is lifted when more memory is free than at the failure. A failure that the estimate cannot explain may
@@ -58,8 +58,8 @@ class Ceiling:
         failure = self._failure
         if failure is None:
             return math.inf
-        is_trial_due = not failure.was_foreseeable and self._calls_to_wait == 0
-        if is_trial_due or free > _CAME_BACK * failure.free:
+        is_trial_due = not failure.estimate_exceeded_free and self._calls_to_wait == 0
+        if is_trial_due or free > _RECOVERY_RATIO * failure.free:
             self._failure = None
             return math.inf
         self._calls_to_wait = max(0, self._calls_to_wait - 1)
@@ -69,7 +69,7 @@ class Ceiling:
         """Work of `size`, which should take `estimate` bytes, ran out of memory. `free` bytes are left now."""
         if self._failure is None:  # and not a further halving within one call
             self._calls_to_wait, self._next_wait = self._next_wait, 2 * self._next_wait + 1
-        self._failure = _Failure(size, free, was_foreseeable=estimate > free)
+        self._failure = _Failure(size, free, estimate_exceeded_free=estimate > free)
         self._smallest_failed = min(size, self._smallest_failed)
 
     def succeeded(self, size: int) -> None:

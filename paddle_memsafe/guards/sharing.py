@@ -7,19 +7,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-__all__ = ["Turns"]
+__all__ = ["BudgetGate"]
 
 
-class Turns:
+class BudgetGate:
     """Calls run side by side while their estimates fit the budget together. The others wait, in order of arrival."""
 
     def __init__(self) -> None:
         self._start_afresh()
 
     @property
-    def is_callers_turn(self) -> bool:
+    def is_held_by_this_thread(self) -> bool:
         """Whether the calling thread is inside `shared` or `alone`. It must not enter either again."""
-        return threading.get_ident() in self._running
+        return self._pid == os.getpid() and threading.get_ident() in self._running
 
     @contextmanager
     def shared(self, needed: int, budget: int) -> Iterator[None]:

@@ -81,7 +81,7 @@ def _load_on_import(adapters: Mapping[str, str]) -> None:
 
 
 def _load(adapter: str) -> None:
-    if "paddle" not in sys.modules:
+    if "paddle.version" not in sys.modules:  # none of Paddle's code has run yet
         # Paddle 2.6 exports its own zlib and C++ symbols, which crash these modules if they load after it.
         for name in ("zlib", "pyclipper"):
             with suppress(ImportError):

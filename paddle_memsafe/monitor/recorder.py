@@ -48,7 +48,7 @@ class Loaders(Protocol):
 
     def worker_pids(self) -> Collection[int]: ...
 
-    def is_own(self, origin: Origin) -> bool:
+    def is_fed_by(self, origin: Origin) -> bool:
         """Whether a loader's message is meant for this loop."""
 
 
@@ -64,7 +64,7 @@ class Recorder:
         """Named objects from which a leak's holder is sought, before the calling code's variables."""
         self.scalar_writer: ScalarWriter | None = None
         """Called about once a second."""
-        self._log_dir = log_dir
+        self.log_dir = log_dir
         self._source = source
         self._loaders = loaders
         self._pid = os.getpid()
@@ -176,7 +176,7 @@ class Recorder:
         self._channel = Channel.shared()
         self._opened_at = time.time()
         header = Header.of(psutil.Process(), self._source, self._opened_at, sys.argv)
-        writer = self.journal.open(self._log_dir, header)
+        writer = self.journal.open(self.log_dir, header)
         self._channel.send(RecordStarted(self._pid, str(writer.path)))
         if writer.working:
             log.info(f"recording to {writer.path.parent}")
@@ -208,7 +208,7 @@ class Recorder:
             for message in self._channel.receive():
                 if not isinstance(message, (LoaderFinding, LoaderSpike, WorkerDied)):
                     continue
-                if message.sent < self._opened_at or not self._loaders.is_own(message.origin):
+                if message.sent < self._opened_at or not self._loaders.is_fed_by(message.origin):
                     continue
                 if isinstance(message, LoaderFinding):
                     self.journal.report(message.finding, already_logged=True)

@@ -1,4 +1,4 @@
-"""The `Runtime` object, and the package's only global: which one is current."""
+"""The `Runtime` object, and the global variable that says which one is current."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Runtime:
         self.notices = Notices()
         self.layers = SettingLayers(self.threads)
         self.loops = OpenLoops(self.threads)
-        self.loading_for = self.threads.new(Origin)
+        self.loader_owner = self.threads.new(Origin)
         """Set in a loader's worker or thread: whom it loads for."""
         self.reporter = Reporter(self.notices, self.loops)
         self.patcher = Patcher(on_refusal=self.reporter.unprotected)
@@ -63,8 +63,8 @@ class Runtime:
         self.patcher.install([self._thread_start])
 
     def origin(self) -> Origin:
-        """Whom this thread works for: itself, unless it belongs to a loader."""
-        return self.loading_for.get() or Origin(os.getpid(), threading.get_ident())
+        """The process and thread that own this loader, or else this thread."""
+        return self.loader_owner.get() or Origin(os.getpid(), threading.get_ident())
 
     def close(self) -> None:
         """End every open loop, and restore all stock code."""
@@ -94,8 +94,10 @@ def current() -> Runtime:
 def drop() -> None:
     """Close the current runtime, and start again with an empty one."""
     global _current
-    _current.close()
+    dropped = _current
+    dropped.close()
     _current = _new_runtime()
+    dropped.patcher.successor = _current.patcher
 
 
 def settings() -> Settings:

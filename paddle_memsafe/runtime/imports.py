@@ -35,7 +35,7 @@ class ImportHook:
             sys.meta_path.remove(self)
 
     def before_import(self, module: str, action: Callable[[], None]) -> None:
-        """Run `action` just before `module` is imported, or now if it already is."""
+        """Run `action` just before the code of `module` runs, or now if it is already imported."""
         self.attach()
         if module in sys.modules:
             action()
@@ -43,28 +43,38 @@ class ImportHook:
             self._actions.setdefault(module, []).append(action)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        for action in self._actions.pop(name, ()):
-            action()
-        if not self._is_wanted(name):
+        if name not in self._actions and not self._is_wanted(name):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-            if spec is not None:
-                loader: Any = spec.loader and _NotifyingLoader(spec.loader, self._on_loaded)
+            if spec is None:
+                continue
+            if spec.loader is None:  # a namespace package, which has no code to wait for
+                self._run_actions(name)
+            else:
+                loader: Any = _NotifyingLoader(spec.loader, self._run_actions, self._on_loaded)
                 spec.loader = loader
-                return spec
+            return spec
         return None
+
+    def _run_actions(self, name: str) -> None:
+        for action in self._actions.pop(name, ()):
+            action()
 
 
 class _NotifyingLoader:
-    def __init__(self, loader: Any, on_loaded: Callable[[ModuleType], None]) -> None:
+    """Actions run here and not in the finder. That holds Python's global import lock, so importing could deadlock."""
+
+    def __init__(self, loader: Any, before: Callable[[str], None], after: Callable[[ModuleType], None]) -> None:
         self._loader = loader
-        self._on_loaded = on_loaded
+        self._before = before
+        self._after = after
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
+        self._before(module.__name__)
         self._loader.exec_module(module)
-        self._on_loaded(module)
+        self._after(module)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ..findings import Finding
+from ..log import warn_once
 from ..monitor.channel import Channel
 from ..monitor.messages import Origin, SettingsChosen
 from ..monitor.recorder import Recorder
@@ -16,7 +17,7 @@ from ..settings import Settings
 from ..terms import Phase, SampleName
 from .batches import Batch, sample_list, shape_of
 from .core import current
-from .exits import recording_sudden_exits
+from .exits import SuddenExits
 from .layers import SET_VARIABLE
 from .no_grad import apply_no_grad
 from .workers import Workers
@@ -51,7 +52,8 @@ class Loop:
     """`watch` gives the user one of these, and the callback and each trainer's integration own one.
 
     A loop that begins inside another, in the same thread, writes to the outer one's record. A loop that begins again
-    after it has ended continues its own record. `source` names the owner in the record's header.
+    after it has ended continues its own record, if the folder is the same.
+    `source` names the owner in the record's header.
     """
 
     def __init__(self, source: str) -> None:
@@ -71,7 +73,6 @@ class Loop:
         self._position: Callable[[], Position] | None = None
         self._depth = 0
         self._is_no_grad_due = False
-        self._while_open = ExitStack()
 
     @property
     def findings(self) -> list[Finding]:
@@ -96,7 +97,7 @@ class Loop:
         batch, self._batch = self._batch, _NO_BATCH
         samples = batch.samples if sample is None else sample_list(sample)
         self.sample = samples[0] if samples else None
-        if self.recorder:
+        if self.recorder and self._depth:
             self.recorder.step(str(phase), epoch, samples, batch.shape if shape is None else shape_of(shape))
 
     def begin(
@@ -125,7 +126,7 @@ class Loop:
         settings = settings or self._runtime.layers.settings()
         self.recorder = None
         if settings.is_on("monitor"):
-            self.recorder = self._outer_recorder() or self._start_own_recorder(_log_dir(settings, save_dir))
+            self.recorder = self._outer_recorder(settings) or self._start_own_recorder(_log_dir(settings, save_dir))
             self.recorder.roots.update(roots or {})
         self._runtime.loops.add(self)
 
@@ -141,14 +142,15 @@ class Loop:
             return
         self._runtime.loops.remove(self)
         self._position = None
-        self._while_open.close()
-        if self.recorder and self.recorder is self._own_recorder:
+        self.end_if_abandoned = lambda: None
+        if self.recorder and not self._runtime.loops.writing_to(self.recorder):
+            self._runtime.state(SuddenExits).remove(self._runtime.patcher, self.recorder)
             self.recorder.stop(error)
             self.recorder.roots.clear()
         else:
             self.pause()
 
-    def end_at_every_depth(self, error: BaseException | None) -> None:
+    def force_end(self, error: BaseException | None) -> None:
         """For where an exception will skip the calls of `end`."""
         self._depth = min(self._depth, 1)
         self.end(error)
@@ -182,24 +184,30 @@ class Loop:
             self.recorder.explain(error)
 
     def worker_pids(self) -> list[int]:
-        return self._runtime.state(Workers).pids(self.is_own)
+        return self._runtime.state(Workers).pids(self.is_fed_by)
 
-    def is_own(self, origin: Origin) -> bool:
+    def is_fed_by(self, origin: Origin) -> bool:
         """Whether a loader feeds this loop. One that was started by a thread with no loop may feed any."""
         if origin.pid != os.getpid():
             return False
         return origin.thread == self.thread or not self._runtime.loops.in_thread(origin.thread)
 
-    def _outer_recorder(self) -> Recorder | None:
-        outer_loops = self._runtime.loops.in_thread(self.thread)
-        if not outer_loops or outer_loops[-1].group is self.group:
+    def _outer_recorder(self, settings: Settings) -> Recorder | None:
+        outer = next(reversed(self._runtime.loops.innermost()), None)
+        if not outer or not outer.recorder or outer.thread != self.thread or outer.group is self.group:
             return None
-        return outer_loops[-1].recorder
+        if settings.log_dir not in (None, outer.recorder.log_dir):
+            warn_once(
+                f"log_dir={settings.log_dir} is not used, since a loop inside another writes to that one's record"
+            )
+        return outer.recorder
 
     def _start_own_recorder(self, log_dir: str) -> Recorder:
-        recorder = self._own_recorder = self._own_recorder or Recorder(log_dir, self._source, loaders=self)
+        recorder = self._own_recorder
+        if recorder is None or recorder.log_dir != log_dir:
+            recorder = self._own_recorder = Recorder(log_dir, self._source, loaders=self)
         recorder.start()
-        self._while_open.enter_context(recording_sudden_exits(self._runtime.patcher, recorder))
+        self._runtime.state(SuddenExits).add(self._runtime.patcher, recorder)
         for finding in self._runtime.reporter.take_unrecorded():
             recorder.report(finding, already_logged=True)
         return recorder

@@ -25,7 +25,7 @@ class _Wrapped:
         self.for_all_objects = False
         self.object_ids: set[int] = set()
 
-    def __call__(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         with ExitStack() as modes:
             if self.for_all_objects or (args and id(args[0]) in self.object_ids):
                 for framework in current().frameworks.values():
@@ -33,13 +33,13 @@ class _Wrapped:
             return stock(*args, **kwargs)
 
 
-class _Methods(dict[tuple[str, Any], _Wrapped]):
+class _WrappedMethods(dict[tuple[str, Any], _Wrapped]):
     """By the name in the setting, and the class or module that defines the method."""
 
 
 def unresolved_names() -> list[str]:
     """The names in the setting that have not led to a method yet."""
-    resolved = {name for name, _ in current().state(_Methods)}
+    resolved = {name for name, _ in current().state(_WrappedMethods)}
     return [name for name in _names() if name not in resolved]
 
 
@@ -73,7 +73,7 @@ def _wrap(name: str, roots: Mapping[str, Any]) -> None:
     if not inspect.isfunction(getattr(stored, "__func__", stored)):
         raise MemSafeError(f"memsafe.no_grad: {name} is not a method or a function")
 
-    methods = current().state(_Methods)
+    methods = current().state(_WrappedMethods)
     wrapped = methods.get((name, owner))
     if wrapped is None:
         wrapped = methods[name, owner] = _Wrapped()

@@ -35,6 +35,9 @@ class OpenLoops:
         """The loops that this thread opened, outermost first."""
         return [loop for loop in list(self._all) if loop.thread == thread]
 
+    def writing_to(self, recorder: object) -> list[Loop]:
+        return [loop for loop in list(self._all) if loop.recorder is recorder]
+
     def end_abandoned(self) -> None:
         """End the calling thread's loops that an exception has left open, so that a new loop does not join them."""
         for loop in reversed(self._around_caller()):
@@ -43,7 +46,7 @@ class OpenLoops:
     def end_all(self, error: BaseException | None = None) -> None:
         self.end_abandoned()
         for loop in reversed(list(self._all)):
-            loop.end_at_every_depth(error)
+            loop.force_end(error)
 
     def _around_caller(self) -> list[Loop]:
         return [loop for loop in self._nested.get() or () if loop in self._all]

@@ -81,6 +81,8 @@ class Patcher:
     """
 
     def __init__(self, on_refusal: Callable[[str], None]) -> None:
+        self.successor: Patcher | None = None
+        """Set when this one is dropped. A script may have kept a patched function, which then follows that one."""
         self.imports = ImportHook(self._is_waiting_for, self._apply_waiting)
         self._on_refusal = on_refusal
         self._lock = threading.RLock()
@@ -99,9 +101,9 @@ class Patcher:
                 if patch not in self._installed:
                     self._installed.add(patch)
                     self._waiting.append(patch)
-            self.catch_up()
+            self.apply_pending()
 
-    def catch_up(self) -> None:
+    def apply_pending(self) -> None:
         """Apply waiting patches to modules that have finished loading, however they got into `sys.modules`."""
         for patch in list(self._waiting):
             module = sys.modules.get(patch.module)
@@ -115,7 +117,7 @@ class Patcher:
             self._replace(patch, owner, patch.target)
 
     def remove(self, patch: Patch) -> None:
-        """A patch that lies under a later one stops working now, and is taken out when that one is."""
+        """If a later patch wraps this one, it passes calls through until that one is removed."""
         with self._lock:
             self._installed.discard(patch)
             if patch in self._waiting:
@@ -130,7 +132,7 @@ class Patcher:
             self.imports.detach()
 
     @contextmanager
-    def stock_models(self) -> Iterator[None]:
+    def model_patches_suspended(self) -> Iterator[None]:
         """Take the `in_model` patches out for the length of a block."""
         with self._lock:
             self._hiding_blocks += 1
@@ -150,6 +152,12 @@ class Patcher:
     def after_fork(self) -> None:
         """The thread that held the lock does not exist in the child."""
         self._lock = threading.RLock()
+
+    def _is_active(self, patch: Patch) -> bool:
+        patcher = self
+        while patcher.successor:
+            patcher = patcher.successor
+        return patch in patcher._installed
 
     def _is_waiting_for(self, module_name: str) -> bool:
         return any(patch.module == module_name for patch in self._waiting)
@@ -185,7 +193,7 @@ class Patcher:
 
         @functools.wraps(stock)
         def dispatch(*args: Any, **kwargs: Any) -> Any:
-            if patch in self._installed and patch.when():
+            if self._is_active(patch) and patch.when():
                 try:
                     return patch.wrapper(stock, *args, **kwargs)
                 except UnrecognisedCode:

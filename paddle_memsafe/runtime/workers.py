@@ -37,9 +37,9 @@ class Workers:
         atexit.unregister(self.report_deaths)
         atexit.register(self.report_deaths)
 
-    def pids(self, is_own: Callable[[Origin], bool]) -> list[int]:
+    def pids(self, is_fed_by: Callable[[Origin], bool]) -> list[int]:
         """Reads no exit status: only the main thread may collect a child, or the loader would miss its death."""
-        return [worker.pid for worker, origin in list(self._origins.items()) if worker.pid and is_own(origin)]
+        return [worker.pid for worker, origin in list(self._origins.items()) if worker.pid and is_fed_by(origin)]
 
     def report_deaths(self) -> None:
         """Send a message for each worker that a signal has killed. SIGTERM is how a loader itself ends them."""
@@ -66,8 +66,8 @@ class WorkerStart:
         Channel.shared()  # made now, so that every worker inherits the same one
 
     def __call__(self, worker_id: int) -> None:
-        current().layers.pin(self._settings)
-        current().loading_for.set(self._origin)
+        current().layers.adopt(self._settings)
+        current().loader_owner.set(self._origin)
         self._install_patches()
         if self._users_function:
             self._users_function(worker_id)

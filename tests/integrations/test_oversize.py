@@ -187,11 +187,12 @@ def test_two_threads_share_one_model_and_keep_their_own_scale(tmp_path):
     model.eval()
     paddle_memsafe.enable(budget="150MiB", oversize="cap")
     oversize.guard_model(model, post_process)
-    oversize.guard_post_process(post_process)
     results = in_threads(lambda: height_and_ratio(1024), lambda: height_and_ratio(2048))
     height = results[0][0]
     assert height < 1024
     assert results == [(height, height / 1024), (height, height / 2048)]
+    (from_another_thread,) = in_threads(paddle.no_grad()(lambda: model(paddle.ones([1, 3, 1024, 1024]))))
+    assert post_process(from_another_thread, shapes=np.array([[1024, 1024, 1.0, 1.0]])) == results[0]
 
 
 def test_replaced_and_cut_off_pages_are_named(tmp_path):

@@ -209,3 +209,24 @@ def test_each_thread_records_its_own_loaders_samples(tmp_path):
         return [sample for step in lines(tmp_path / name, "step") for sample in step["samples"]] == data.samples
 
     assert in_threads(lambda: loop("a"), lambda: loop("b")) == [True, True]
+
+
+def test_an_error_that_another_callback_catches_does_not_end_the_record(tmp_path):
+    class Tries(paddle.callbacks.Callback):
+        def set_model(self, model):
+            self.model, self._watcher = model, []
+
+        def on_epoch_end(self, epoch, logs=None):
+            with pytest.raises(ValueError):
+                self.model.predict_batch([np.ones((1, 7), "float32")])
+
+    fit([MemSafeCallback(log_dir=tmp_path), Tries()])
+    output = as_json("report", tmp_path)
+    assert (output["state"], output["ranks"][0]["steps"]["train"]) == ("finished", 6)
+
+
+def test_a_callback_starts_a_new_record_in_a_new_folder(tmp_path):
+    callback = MemSafeCallback()
+    for name in ("first", "second"):
+        fit([callback], save_dir=str(tmp_path / name))
+        assert as_json("report", tmp_path / name)["ranks"][0]["steps"]["train"] == 6

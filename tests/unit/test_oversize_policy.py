@@ -5,7 +5,7 @@ import pytest
 from paddle_memsafe import BudgetError
 from paddle_memsafe.guards.cost import Cost, fit_cost
 from paddle_memsafe.guards.oversize import OversizeGuard
-from paddle_memsafe.guards.sharing import Turns
+from paddle_memsafe.guards.sharing import BudgetGate
 from paddle_memsafe.settings import Budget, Oversize
 from paddle_memsafe.shortages import parse_shortage, shortage_of
 from paddle_memsafe.sizes import GIB, MIB
@@ -72,7 +72,7 @@ def test_passing_failures_do_not_lower_later_inputs(failures):
     assert network.run(736).adjustment == "none"
 
 
-@pytest.mark.parametrize(("mode", "failures"), [("tile", 6), ("error", 1)])
+@pytest.mark.parametrize(("mode", "failures"), [("tile", 7), ("error", 1)])
 def test_the_input_after_a_refusal_runs_whole(mode, failures):
     network = Guarded()
     for _ in range(3):
@@ -98,6 +98,14 @@ def test_a_failure_that_nothing_explains_is_tried_ever_more_rarely():
     assert 3 < network.calls.count(1000 * 1000) < 10
 
 
+def test_a_cautious_cost_is_measured_again_when_there_is_room():
+    network = Guarded(free=200 * MIB)
+    with_workspace = {"measure": lambda side: 150 * MIB + network.measure(side)}
+    assert network.run(1000, **with_workspace).adjustment == "tiled"
+    network.memory.free = 4 * GIB
+    assert network.run(1000, **with_workspace).adjustment == "none"
+
+
 def test_a_guard_inside_a_guard_does_not_wait_for_itself():
     network = Guarded()
     assert network.run(1000, run=lambda: network.run(1000).output).output == 1000 * 1000
@@ -110,8 +118,8 @@ def test_small_calls_run_side_by_side():
 
 
 @pytest.mark.parametrize("second_needs", [60, None], ids=["too large together", "alone"])
-def test_calls_that_do_not_fit_together_take_turns(second_needs):
-    turns, order = Turns(), []
+def test_calls_that_do_not_fit_together_take_gate(second_needs):
+    turns, order = BudgetGate(), []
 
     def second():
         with turns.alone() if second_needs is None else turns.shared(second_needs, 100):
@@ -134,7 +142,7 @@ def test_calls_that_do_not_fit_together_take_turns(second_needs):
         (lambda pixels: 150_000_000 + 1368 * pixels, Cost(1368, 150_000_000)),
         # The PP-OCRv5 server detector on an H200: a workspace sets the peak up to 256x256.
         (lambda pixels: max(142_500_000 + 305 * pixels, 1368 * pixels), Cost(1368)),
-        (lambda pixels: max(150_000_000, 224 * pixels), Cost(224)),
+        (lambda pixels: max(150_000_000, 224 * pixels), Cost(224, is_cautious=True)),
     ],
 )
 def test_a_slope_and_an_intercept_are_fitted(peak, expected):

@@ -1,3 +1,4 @@
+import _imp
 import functools
 import importlib
 import sys
@@ -107,7 +108,7 @@ def test_patches_inside_a_model_are_hidden_until_the_last_block_ends():
     module, patcher = importlib.import_module("toy.a"), current().patcher
     stock = module.f
     patcher.install([Patch("toy.a", "f", "x", add_one, "f", in_model=True)])
-    first, second = patcher.stock_models(), patcher.stock_models()
+    first, second = patcher.model_patches_suspended(), patcher.model_patches_suspended()
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)
@@ -118,6 +119,22 @@ def test_patches_inside_a_model_are_hidden_until_the_last_block_ends():
 
 def test_an_action_runs_once_before_the_import():
     seen = []
-    current().patcher.imports.before_import("toy.a", lambda: seen.append("toy.a" in sys.modules))
+    current().patcher.imports.before_import("toy.a", lambda: seen.append(hasattr(sys.modules["toy.a"], "f")))
     importlib.import_module("toy.b")
     assert seen == [False]
+
+
+def test_an_action_does_not_hold_the_global_import_lock():
+    held = []
+    current().patcher.imports.before_import("toy.a", lambda: held.append(_imp.lock_held()))
+    importlib.import_module("toy.a")
+    assert held == [False]
+
+
+def test_a_function_that_a_script_kept_works_again_in_the_next_runtime():
+    patches = [Patch("toy.a", "f", "x", add_one, "f")]
+    current().patcher.install(patches)
+    kept = importlib.import_module("toy.a").f
+    disable()
+    current().patcher.install(patches)
+    assert kept(0) == sys.modules["toy.a"].f(0) == 1

@@ -1,8 +1,10 @@
 """What belongs to a thread or a block stays there, and `disable` drops everything."""
 
+import asyncio
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,6 +12,7 @@ from paddle_memsafe import Finding, MemSafeError, disable, enable, watch
 from paddle_memsafe.log import warn_once
 from paddle_memsafe.runtime import current, report_unprotected, settings
 from paddle_memsafe.runtime.layers import SET_VARIABLE, ConfigBlock
+from paddle_memsafe.settings import Settings
 from tests.support.reports import lines
 from tests.support.threads import PATIENCE, in_threads
 
@@ -92,6 +95,55 @@ def test_a_thread_follows_the_block_that_started_it_while_that_is_open():
     block_ended.set()
     thread.join()
     assert seen == ["cap", "rle"]
+
+
+def test_a_pool_from_earlier_follows_the_main_thread_until_it_opens_a_block():
+    def in_own_block():
+        with watch(monitor=False):
+            return settings().paste
+
+    with ThreadPoolExecutor(1) as pool:
+        for mode in ("cap", "chunk"):
+            with watch(monitor=False, paste=mode):
+                assert pool.submit(lambda: settings().paste).result() == mode
+        with watch(monitor=False, paste="cap"):
+            assert pool.submit(in_own_block).result() == "rle"
+
+
+def test_two_tasks_in_one_thread_have_their_own_records(tmp_path):
+    async def loop(name, steps):
+        with watch(log_dir=tmp_path / name) as run:
+            for _ in range(steps):
+                run.step()
+                await asyncio.sleep(0)  # only lets the other task run
+
+    async def both():
+        await asyncio.gather(loop("a", 1), loop("b", 4))
+
+    asyncio.run(both())
+    assert [(len(lines(tmp_path / name, "step")), len(lines(tmp_path / name, "end"))) for name in "ab"] == [
+        (1, 1),
+        (4, 1),
+    ]
+
+
+def test_overlapping_blocks_share_a_record_to_the_end_and_pile_nothing_up(tmp_path):
+    stock, blocks = os._exit, [watch(log_dir=tmp_path) for _ in range(5)]
+    blocks[0].__enter__()
+    for earlier, later in zip(blocks, blocks[1:]):
+        run = later.__enter__()
+        earlier.__exit__(None, None, None)
+        run.step()
+        assert os._exit.__wrapped__ is stock
+    blocks[-1].__exit__(None, None, None)
+    run.step()
+    assert (len(lines(tmp_path, "step")), len(lines(tmp_path, "end")), os._exit) == (4, 1, stock)
+
+
+def test_a_worker_takes_the_loops_settings_and_can_still_change_them():
+    current().layers.adopt(Settings.of({"paste": "cap", "budget": "1GiB"}))
+    enable(paste="chunk")
+    assert (settings().paste, settings().budget.size) == ("chunk", 1 << 30)
 
 
 def test_a_block_inside_another_writes_to_the_outer_record(tmp_path):

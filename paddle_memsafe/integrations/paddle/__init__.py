@@ -26,7 +26,7 @@ def _layers_in(value: Any) -> list[Any]:
     return list(value.sublayers(include_self=True)) if issubclass(type(value), layer_class) else []
 
 
-def _first_forward(stock: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+def _first_forward(stock: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Applies `no_grad` in a script that no loop watches. Its model exists by the time that it first calls a layer."""
     current().patcher.remove(_FIRST_FORWARD)
     if unresolved_names():

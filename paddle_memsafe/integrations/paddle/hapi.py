@@ -31,7 +31,7 @@ class Watcher:
     keywords: Mapping[str, Any]
     loop: Loop = field(default_factory=lambda: Loop("callback"))
     call: ModelCall | None = None
-    """The call that it watches, or is about to."""
+    """The current or pending call of `fit`, `evaluate` or `predict`."""
 
 
 class ModelCall:
@@ -64,7 +64,8 @@ class ModelCall:
         own_settings = [layers.settings_with(watcher.keywords) for watcher in self._watchers]
         try:
             for watcher, settings in zip(self._watchers, own_settings):
-                self._while_open.enter_context(layers.scope(watcher.keywords))
+                if settings.enable or not any(other.enable for other in own_settings):
+                    self._while_open.enter_context(layers.scope(watcher.keywords))
                 watcher.loop.end_if_abandoned = self._end_if_abandoned
                 watcher.loop.begin(self._save_dir, {"model": model.network}, settings=settings, group=self)
         except BaseException as error:
@@ -82,7 +83,7 @@ class ModelCall:
         for watcher in reversed(self._watchers):
             if watcher.call is self:
                 watcher.call = None
-                watcher.loop.end_at_every_depth(error)
+                watcher.loop.force_end(error)
         self._while_open.close()
 
     def _step(self, phase: Phase, stock: Callable[..., Any], inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -98,13 +99,14 @@ class ModelCall:
         try:
             return stock(*args, **kwargs)
         except BaseException as error:
-            self.end(error)
+            if self._wrappers_running == 1:  # otherwise another callback may still catch it
+                self.end(error)
             raise
         finally:
             self._wrappers_running -= 1
 
     def _end_if_abandoned(self) -> None:
-        """While Paddle runs the call, other code in its thread can only run inside one of the wrappers."""
+        """If the call's thread gets here outside every wrapper, the call has already raised."""
         if self._is_run_by_paddle and not self._wrappers_running and threading.get_ident() == self._thread:
             self.end(RuntimeError("the loop ended with an exception outside a step"))
 
@@ -113,8 +115,8 @@ def _config_callbacks(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     """Each of the three methods calls this first."""
     callback_list = stock(*args, **kwargs)
     current().loops.end_abandoned()
-    watchers = dict.fromkeys(getattr(callback, "_watcher", None) for callback in callback_list)
-    idle = [watcher for watcher in watchers if isinstance(watcher, Watcher) and not watcher.loop.is_open]
+    watchers = [getattr(callback, "_watcher", None) for callback in callback_list]
+    idle = list(dict.fromkeys(each for each in watchers if isinstance(each, Watcher) and not each.loop.is_open))
     if idle:
         save_dir = kwargs.get("save_dir")
         ModelCall(idle, callback_list, save_dir if isinstance(save_dir, str) else None)

@@ -21,13 +21,15 @@ from ..samples import names_by_image_id, sample_name
 
 __all__ = ["PATCHES"]
 
+_MAX_PREFETCHED = 4096  # batches. No loader draws this far ahead, but after `disable` nothing empties the queue
+
 
 class _RememberingSampler:
     """A batch sampler that remembers the indices that it has drawn. A loader hands batches out in that order."""
 
     def __init__(self, sampler: Any) -> None:
         self._sampler = sampler
-        self.drawn: deque[Any] = deque()
+        self.drawn: deque[Any] = deque(maxlen=_MAX_PREFETCHED)
 
     def __len__(self) -> int:
         return len(self._sampler)
@@ -50,7 +52,7 @@ def _init_iterator(stock: Callable[..., None], self: Any, loader: Any) -> None:
 
 def _init_thread(stock: Callable[..., None], self: Any) -> None:
     """A loader without workers loads in a thread, which inherits whom it loads for."""
-    with current().loading_for.set_to(current().origin()):
+    with current().loader_owner.set_to(current().origin()):
         stock(self)
 
 
@@ -97,7 +99,7 @@ def _fetch(stock: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> A
         return stock(fetcher, *args, **kwargs)
 
 
-def _wrap_worker_error(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+def _report_worker_error(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     """A worker passes its error to the trainer, where Paddle fails to rebuild NumPy's and raises another."""
     if run_command():
         send_shortage(sys.exc_info()[1], pid=os.getppid())
@@ -119,7 +121,7 @@ PATCHES = [
         "paddle.io.dataloader.worker",
         "_WorkerException.__init__",
         "self ...",
-        _wrap_worker_error,
+        _report_worker_error,
         "post-mortems of loader workers",
     ),
 ]

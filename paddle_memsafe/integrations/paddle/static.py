@@ -10,8 +10,8 @@ from ...runtime import Patch, current
 __all__ = ["PATCHES"]
 
 
-def _with_stock_models(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with current().patcher.stock_models():
+def _with_stock_models(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with current().patcher.model_patches_suspended():
         return stock(*args, **kwargs)
 
 

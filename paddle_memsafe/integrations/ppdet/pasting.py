@@ -1,4 +1,4 @@
-"""Turns small masks into a model's `mask` output, as the `paste` setting asks. Every mask head ends here."""
+"""BudgetGate small masks into a model's `mask` output, as the `paste` setting asks. Every mask head ends here."""
 
 from __future__ import annotations
 

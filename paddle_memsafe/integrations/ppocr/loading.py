@@ -89,14 +89,14 @@ def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
         max_pixels = min(max_pixels, max(limits.network_pixels, _ALWAYS_ALLOWED, source[0] * source[1]))
     if pixels <= max_pixels:
         return stock(self, data)
-    _announce_cap(data, size, *limits.exceeded_by(pixels))
+    _report_or_refuse_cap(data, size, *limits.exceeded_by(pixels))
     fixed_size = copy.copy(self)
     fixed_size.resize_type, fixed_size.keep_ratio = 1, False
     fixed_size.image_shape = capped_size(size, max(max_pixels, _ALWAYS_ALLOWED))
     return stock(fixed_size, data)
 
 
-def _announce_cap(data: dict[str, Any], size: tuple[int, int], allowed: Allowance, needed: int) -> None:
+def _report_or_refuse_cap(data: dict[str, Any], size: tuple[int, int], allowed: Allowance, needed: int) -> None:
     """Count or log that the image will not be resized to `size`. With `oversize: error`, raise instead."""
     run = ocr_run()
     if "img_path" in data:  # in a data set, which would swallow an exception; the model's guard raises it

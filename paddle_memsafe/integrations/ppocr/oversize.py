@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 
 from ...errors import BudgetError
 from ...guards.oversize import Adjustment, Forward, OversizeGuard
-from ...guards.sharing import Turns
+from ...guards.sharing import BudgetGate
 from ...guards.tiles import run_tiled
 from ...log import warn_once
 from ...masks import to_numpy
@@ -23,9 +25,10 @@ from ..paddle.measuring import current_memory, measure_blank
 from .run import ocr_run
 from .tally import Event
 
-__all__ = ["PATCHES", "guard_model", "guard_post_process", "is_detection"]
+__all__ = ["PATCHES", "guard_model", "is_detection"]
 
 _STITCHABLE = ("DBPostProcess", "DistillationDBPostProcess")
+_MAX_CAPPED_OUTPUTS = 16
 _EVENTS = {Adjustment.TILED: Event.TILED, Adjustment.CAPPED: Event.CAPPED}
 
 
@@ -33,15 +36,24 @@ _EVENTS = {Adjustment.TILED: Event.TILED, Adjustment.CAPPED: Event.CAPPED}
 class _Detector:
     guard: OversizeGuard
     post_process: str | None = None
-    """The class that reads its output, once an evaluation has shown it."""
+    """The name of the class that reads its output."""
+
+
+@dataclass
+class _CappedOutput:
+    output: Any
+    scale: tuple[float, float]
 
 
 class _Detectors:
     def __init__(self) -> None:
         self.by_model: weakref.WeakKeyDictionary[Any, _Detector] = weakref.WeakKeyDictionary()
         self.patched_classes: set[type] = set()
-        self.last_post_process: str | None = None
-        """The class that was last built. An inference script builds one model and one of these."""
+        # A script builds a model and its post-processing one after the other, in either order.
+        self.unpaired_detector: _Detector | None = None
+        self.unpaired_post_process: str | None = None
+        self.capped_outputs: deque[_CappedOutput] = deque(maxlen=_MAX_CAPPED_OUTPUTS)
+        """Outputs that await post-processing, perhaps in another thread."""
 
 
 def is_detection(post_process: Any = None, model_type: str | None = None) -> bool:
@@ -53,17 +65,22 @@ def is_detection(post_process: Any = None, model_type: str | None = None) -> boo
 
 
 def guard_model(model: Any, post_process: Any = None) -> None:
-    detectors = current().state(_Detectors).by_model
-    if model not in detectors:
-        detectors[model] = _Detector(OversizeGuard(current_memory(), current().state(Turns)))
+    state = current().state(_Detectors)
+    if model not in state.by_model:
+        state.by_model[model] = _Detector(OversizeGuard(current_memory(), current().state(BudgetGate)))
         _patch_calls(type(model), _call_model)
+    detector = state.by_model[model]
     if post_process is not None:
-        detectors[model].post_process = type(post_process).__name__
+        detector.post_process = type(post_process).__name__
+        _guard_post_process(post_process)
+    elif state.unpaired_post_process:
+        detector.post_process, state.unpaired_post_process = state.unpaired_post_process, None
+    else:
+        state.unpaired_detector = detector
 
 
-def guard_post_process(post_process: Any) -> None:
-    name = current().state(_Detectors).last_post_process = type(post_process).__name__
-    if name not in _STITCHABLE:  # DB's post-processing fits a map of any size to the original image by itself
+def _guard_post_process(post_process: Any) -> None:
+    if type(post_process).__name__ not in _STITCHABLE:  # DB's fits a map of any size to the original image by itself
         _patch_calls(type(post_process), _call_post_process)
 
 
@@ -76,13 +93,13 @@ def _patch_calls(kind: type, wrapper: Callable[..., Any]) -> None:
         current().patcher.install_on(kind, patch)
 
 
-def _call_model(stock: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+def _call_model(stock: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
     import paddle
 
     detector = current().state(_Detectors).by_model.get(model)
     is_image = bool(args) and isinstance(args[0], paddle.Tensor) and args[0].ndim == 4
     is_evaluating = detector and not model.training and paddle.in_dynamic_mode()
-    if not detector or not is_evaluating or not is_image or current().state(Turns).is_callers_turn:
+    if not detector or not is_evaluating or not is_image or current().state(BudgetGate).is_held_by_this_thread:
         return stock(model, *args, **kwargs)
     return _run_guarded(detector, lambda image: stock(model, image, *args[1:], **kwargs), args[0])
 
@@ -102,7 +119,7 @@ def _run_guarded(detector: _Detector, call: Callable[[Any], Any], image: Any) ->
             refusal=Refusal.NOT_ALLOWED,
         )
 
-    post_process = detector.post_process or current().state(_Detectors).last_post_process
+    post_process = detector.post_process
     forward = Forward(
         sample="An input" if sample is None else str(sample),
         batch=image.shape[0],
@@ -118,19 +135,33 @@ def _run_guarded(detector: _Detector, call: Callable[[Any], Any], image: Any) ->
     if outcome.adjustment in _EVENTS:
         run.tally.add(_EVENTS[outcome.adjustment], sample)
     run.cap_scale = outcome.scale
+    if outcome.scale and post_process not in _STITCHABLE:
+        current().state(_Detectors).capped_outputs.append(_CappedOutput(outcome.output, outcome.scale))
     return outcome.output
 
 
-def _call_post_process(stock: Callable[..., Any], self: Any, preds: Any, *args: Any, **kwargs: Any) -> Any:
-    """These map boxes back by the ratios in `shape_list`, so a cap must show there."""
-    run = ocr_run()
-    scale, run.cap_scale = run.cap_scale, None
-    if scale and args:
-        shapes = to_numpy(args[0]).astype(np.float64)
+def _call_post_process(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """These map boxes back by the ratios in their second argument, so a cap must show there."""
+    call = inspect.signature(stock).bind(*args, **kwargs)
+    _, predictions, shape_list, *_ = [*call.arguments, None, None]
+    scale = _take_scale(call.arguments.get(predictions or ""))
+    if scale and shape_list:
+        shapes = to_numpy(call.arguments[shape_list]).astype(np.float64)
         # Rows are source height and width, then two ratios; CT's are the source's shape, then the input's.
         shapes[:, slice(2, 4) if shapes.shape[1] == 4 else slice(3, 5)] *= scale
-        args = (shapes, *args[1:])
-    return stock(self, preds, *args, **kwargs)
+        call.arguments[shape_list] = shapes
+    return stock(*call.args, **call.kwargs)
+
+
+def _take_scale(predictions: Any) -> tuple[float, float] | None:
+    """The scale of the input behind these predictions. If the script has copied them, that of this thread's last."""
+    run, waiting = ocr_run(), current().state(_Detectors).capped_outputs
+    scale, run.cap_scale = run.cap_scale, None
+    for capped in list(waiting):
+        if capped.output is predictions:
+            capped.output = None  # frees its tensors
+            return capped.scale
+    return scale
 
 
 def _run_tiled(call: Callable[[Any], Any], image: Any, max_pixels: int) -> dict[str, Any]:
@@ -174,7 +205,13 @@ def _build_model(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _build_post_process(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     post_process = stock(*args, **kwargs)
     if post_process is not None and is_detection(post_process):
-        guard_post_process(post_process)
+        _guard_post_process(post_process)
+        state = current().state(_Detectors)
+        detector, state.unpaired_detector = state.unpaired_detector, None
+        if detector:
+            detector.post_process = type(post_process).__name__
+        else:
+            state.unpaired_post_process = type(post_process).__name__
     return post_process
 
 

@@ -91,8 +91,8 @@ def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     model, post_process = _unwrapped(arguments["model"]), arguments["post_process_class"]
     if oversize.is_detection(post_process, arguments.get("model_type")):
         oversize.guard_model(model, post_process)
-        oversize.guard_post_process(post_process)
         loading.set_limits(arguments["valid_dataloader"])
+    current().loops.end_abandoned()
     run.start_tally()
     outer_phase, run.phase = run.phase, Phase.EVAL
     try:
@@ -115,14 +115,20 @@ class _WatchedFiles(list[str]):
 
     def __iter__(self) -> Iterator[str]:
         run = ocr_run()
+        current().loops.end_abandoned()
         run.start_tally()
         run.phase, loop = Phase.PREDICT, run.loop
         # Not a `with`: an exception in the script's loop does not pass through here. The recorder sees it at exit.
         loop.begin(os.path.dirname(run.config["Global"].get("save_res_path") or "") or run.save_dir)
-        for file in super().__iter__():
-            loop.step(Phase.PREDICT, file)
-            yield file
-        run.phase = None
+        try:
+            for file in super().__iter__():
+                loop.step(Phase.PREDICT, file)
+                yield file
+        except GeneratorExit:  # a `break`, or an exception whose post-mortem is still to come
+            loop.end_if_abandoned = loop.end
+            raise
+        finally:
+            run.phase = None
         loop.end()
         run.tally.log()
 

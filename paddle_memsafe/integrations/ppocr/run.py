@@ -55,7 +55,7 @@ class OcrRun(threading.local):
 
     @property
     def loop(self) -> Loop:
-        """That of an attached callback, unless another thread is using it."""
+        """The attached callback's loop if it is free, else this thread's own."""
         attached = current().state(_Process).callback_loop
         if attached is None or self._own_loop.is_open:
             return self._own_loop
@@ -91,7 +91,7 @@ def configure(config: Mapping[str, Any]) -> None:
     """Take the `memsafe` block of a config that PaddleOCR has read."""
     runtime = current()
     runtime.state(_Process).config = config
-    runtime.patcher.catch_up()
+    runtime.patcher.apply_pending()
     runtime.layers.set_config(ConfigBlock(config.get("memsafe")))
     announce_trainer("PaddleOCR", ("oversize", "targets", "preflight", "monitor"), ocr_run().save_dir)
     check_model(config)

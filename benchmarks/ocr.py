@@ -8,46 +8,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
 
 import paddle_memsafe
 from benchmarks.common import best_times, finish, traced_peak
 from paddle_memsafe.sizes import GIB, MIB, format_bytes
 from tests.support import ocr_parts  # noqa: F401
-from tests.support.ocr_project import PHONE_PHOTO, rectangle, run_tool, write_config, write_pages
-
-WORDS = [
-    "memory",
-    "budget",
-    "Invoice",
-    "2048",
-    "paddle",
-    "Shanghai",
-    "total",
-    "evaluate",
-    "receipt",
-    "No.17",
-    "quality",
-]
-
-
-def text_page(rng, size):
-    """Lines of 12 to 64 px, scattered so that every seam crosses some."""
-    page, boxes, y = Image.new("RGB", size[::-1], "white"), [], 20
-    draw = ImageDraw.Draw(page)
-    while y < size[0] - 110:
-        height, x = int(rng.choice([12, 12, 14, 18, 28, 40, 64])), int(rng.integers(10, 200))
-        font = ImageFont.load_default(height)
-        while True:
-            words = " ".join(rng.choice(WORDS, rng.integers(1, 4)))
-            x0, y0, x1, y1 = draw.textbbox((x, y), words, font)
-            if x1 > size[1] - 20:
-                break
-            draw.text((x, y), words, "black", font)
-            boxes.append(rectangle(x0 - height / 8, y0 - height / 8, x1 + height / 8, y1 + height / 8))
-            x = x1 + 3 * height + int(rng.integers(30, 300))
-        y += 2 * height + 16
-    return page, boxes
+from tests.support.ocr_project import PHONE_PHOTO, rectangle, run_tool, text_page, write_config, write_pages
 
 
 def trained(folder):
@@ -74,7 +40,10 @@ def server(folder):
     rows, met = [], True
     for size in (PHONE_PHOTO, (20, 4000)):
         write_config(folder, [size], net={"name": "V5"})
-        stock, ours = (run_tool(folder, "eval", protected=on, cap=4 * GIB, timeout=3000) for on in (False, True))
+        stock, ours = (
+            run_tool(folder, "eval", protected=on, settings=["oversize=tile"], cap=4 * GIB, timeout=3000)
+            for on in (False, True)
+        )
         name = f"v5 server, {size[1]}x{size[0]}, 4 GiB cap"
         rows.append((f"{name}, stock", "MemoryError" if "MemoryError" in stock.err + stock.out else "?", "", ""))
         rows.append((f"{name}, protected", "finished", f"{ours.result['seconds']:.0f} s", format_bytes(ours.peak_rss)))

@@ -6,7 +6,7 @@
 memsafe:
   enable: true
   budget: auto      # or a size such as 12GiB, or a share such as 80%
-  oversize: tile    # tile, cap, error or off
+  oversize: auto    # auto, band, tile, cap, error or off
   targets: bounded  # or off
   preflight: warn   # warn, error or off
   monitor: true

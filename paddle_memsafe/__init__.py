@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .integrations import disable as disable
     from .integrations import enable as enable
     from .integrations import watch as watch
+    from .integrations.paddle.protect import protect as protect
     from .masks import RleMasks as RleMasks
     from .masks import paste_masks_rle as paste_masks_rle
     from .scan import scan_dataset as scan_dataset
@@ -31,6 +32,7 @@ _HOMES = {
     "disable": ".integrations",
     "enable": ".integrations",
     "paste_masks_rle": ".masks",
+    "protect": ".integrations.paddle.protect",
     "scan_dataset": ".scan",
     "watch": ".integrations",
 }

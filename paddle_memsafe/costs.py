@@ -15,6 +15,8 @@ from .terms import DeviceKind
 
 __all__ = [
     "DENSE_TRUTH",
+    "GPU_MARGIN",
+    "GPU_WORKSPACE",
     "MASK_HEADS",
     "SERVER_DETECTOR",
     "UNKNOWN_DETECTION",
@@ -79,8 +81,10 @@ def rle_bytes(instances: int, width: int) -> int:
     return (4 << 20) + 8 * instances * width
 
 
-_GPU_WORKSPACE = 150 * MIB
+GPU_WORKSPACE = 150 * MIB
 """What a step takes on a GPU whatever the input, mostly cuDNN's workspace."""
+GPU_MARGIN = 1.25
+"""Added to what is measured on a GPU, for the workspace and the gaps between the allocator's blocks."""
 _DERIVED_MARGIN = 2
 """Where both are known, a measured GPU figure is 1.3 to 2.2 times the derived one, since the allocator reserves more
 than it hands out."""
@@ -96,6 +100,8 @@ class Network:
     """What the allocator reserves, which is what must fit on the card."""
     largest: int
     """The largest single activation, which is what a failed request shows."""
+    banded: int
+    """The least that the exact method needs: the maps that must exist whole, and room for a band."""
     known: bool = True
     gpu_measured: bool = False
     """Whether `gpu` was measured on a PyTorch port, and not only derived."""
@@ -106,6 +112,10 @@ class Network:
     def peak(self, device: str, pixels: int) -> int:
         return _fixed_bytes(device) + pixels * self.per_pixel(device)
 
+    def peak_in_bands(self, device: str, pixels: int) -> int:
+        margin = GPU_MARGIN if device == DeviceKind.GPU else 1
+        return min(self.peak(device, pixels), _fixed_bytes(device) + int(pixels * self.banded * margin))
+
     def pixels_within(self, device: str, budget: int) -> int:
         return max(0, budget - _fixed_bytes(device)) // self.per_pixel(device)
 
@@ -114,20 +124,20 @@ class Network:
 
 
 def _fixed_bytes(device: str) -> int:
-    return _GPU_WORKSPACE if device == DeviceKind.GPU else 0
+    return GPU_WORKSPACE if device == DeviceKind.GPU else 0
 
 
 def _derived(name: str, cpu: int, alive: int, largest: int) -> Network:
-    """`alive` is the most that is alive at any layer's end on a CPU, plus a quarter for cuDNN."""
-    return Network(name, cpu, _DERIVED_MARGIN * alive, largest)
+    """`alive` is the most that is alive at any layer's end on a CPU, plus a quarter for cuDNN. Bands need no more."""
+    return Network(name, cpu, _DERIVED_MARGIN * alive, largest, banded=min(cpu, alive))
 
 
-SERVER_DETECTOR = Network("PP-OCR's server detectors", 5500, 2020, 256, gpu_measured=True)
+SERVER_DETECTOR = Network("PP-OCR's server detectors", 5500, 2020, 256, banded=450, gpu_measured=True)
 UNKNOWN_DETECTION = replace(_derived("ResNet-50 with FPN", 930, 460, 64), known=False)
-_MOBILE = Network("PP-OCR's mobile detectors", 330, 390, 32, gpu_measured=True)
+_MOBILE = Network("PP-OCR's mobile detectors", 330, 390, 32, banded=110, gpu_measured=True)
 # On a GPU these two are given the figures of the PP-OCRv5 detectors that they resemble on a CPU.
-_V6_SMALL = Network("PP-OCRv6 small", 246, _MOBILE.gpu, 32)
-_V6_MEDIUM = Network("PP-OCRv6 medium", 5440, SERVER_DETECTOR.gpu, 256)
+_V6_SMALL = Network("PP-OCRv6 small", 246, _MOBILE.gpu, 32, _MOBILE.banded)
+_V6_MEDIUM = Network("PP-OCRv6 medium", 5440, SERVER_DETECTOR.gpu, 256, SERVER_DETECTOR.banded)
 _TEXT_DETECTORS = {  # by the start of the backbone's name, and the neck
     ("PPHGNet", "LKPAN"): SERVER_DETECTOR,
     ("PPLCNetV4", "RepLKFPN"): _V6_SMALL,

@@ -23,6 +23,8 @@ class Paste(Term):
 
 
 class Oversize(Term):
+    AUTO = "auto"
+    BAND = "band"
     TILE = "tile"
     CAP = "cap"
     ERROR = "error"
@@ -82,7 +84,7 @@ class Settings:
     enable: bool = True
     budget: Budget = Budget()
     paste: Paste = Paste.RLE
-    oversize: Oversize = Oversize.TILE
+    oversize: Oversize = Oversize.AUTO
     targets: Targets = Targets.BOUNDED
     no_grad: tuple[str, ...] = ()
     preflight: Preflight = Preflight.WARN

@@ -110,7 +110,7 @@ def _refusal(evidence: Evidence) -> Verdict | None:
             _run_again_with(evidence, "paste", "rle"),
         )
     if refusal == Refusal.NOT_ALLOWED:
-        return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", _run_again_with(evidence, "oversize", "tile"))
+        return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", _run_again_with(evidence, "oversize", "auto"))
     fix = f"Free some memory. If you set the budget, lift it: {_run_again_with(evidence, 'budget', 'auto')}"
     return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", fix)
 
@@ -201,6 +201,7 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
             f"Lower the {evidence.phase} batch size; {_scan(evidence)} lists the largest images.",
         )
     reason = "The likely cause is an image that reaches the network at too large a size."
+    pixels: float = math.prod(shape[-2:]) if shape and len(shape) == 4 else 0
     if requested and not shape and requested >= 64 << 20:
         pixels = requested / SERVER_DETECTOR.largest
         height = math.sqrt(pixels * 3 / 4)
@@ -209,9 +210,14 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
             f"had about {pixels / 1e6:.1f} megapixels, such as {height * 4 / 3:.0f}x{height:.0f}."
         )
     fix = f"{_scan(evidence)} names the images."
-    in_ppocr = "ppocr" in evidence.frames or "program.py" in evidence.frames
-    if in_ppocr and not _EXPORTED_MODEL_FRAME.search(evidence.frames):
-        fix += f" To tile them: {_run_again_with(evidence, 'oversize', 'tile')}"
+    in_trainer = _TRAINER_FRAME.search(evidence.frames) or "program.py" in evidence.frames
+    if in_trainer and not _EXPORTED_MODEL_FRAME.search(evidence.frames):
+        if pixels and "ppdet" not in evidence.frames:
+            floor = SERVER_DETECTOR.peak_in_bands(evidence.shortage.device, int(pixels))
+            reason += f" In bands, PP-OCR's largest detector gives the exact result in {format_bytes(floor)}."
+        fix += f" To run them in bands: {_run_again_with(evidence, 'oversize', 'auto')}"
+    elif evidence.live and not in_trainer and "paddle" in evidence.frames.replace("paddle_memsafe", ""):
+        fix += " To evaluate them exactly in less memory, call paddle_memsafe.protect(model)."
     return Verdict(Cause.INPUT_TOO_LARGE, reason, fix)
 
 

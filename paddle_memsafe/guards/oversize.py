@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
-from ..costs import SERVER_DETECTOR
+from ..costs import SERVER_DETECTOR, Network
 from ..errors import BudgetError
 from ..log import log
 from ..probes.budget import Allowance, MemorySource, allowance
@@ -15,25 +17,38 @@ from ..probes.readings import LimitKind
 from ..settings import Budget, Oversize
 from ..sizes import format_bytes
 from ..terms import DeviceKind, Refusal, Term
+from .bands import BandsDoNotFit
 from .cost import Cost, fit_cost
 from .retry import RetryLimit, attempt
 from .sharing import BudgetGate
 from .tiles import SMALLEST_INPUT, capped_size
 
-__all__ = ["Adjustment", "Forward", "Outcome", "OversizeGuard"]
+__all__ = ["Adjustment", "Bands", "Forward", "Outcome", "OversizeGuard"]
 
 _Output = TypeVar("_Output")
 
-_WORST_CASE_COST = Cost(4 * SERVER_DETECTOR.cpu)  # an input that fits at this rate is not worth measuring
-_HOST_SHARE = 0.7  # of an automatic budget, for a tile on a CPU: the loader is preparing the next photo meanwhile
+_WORST_CASE = 3  # an input that fits at this many times the assumed cost runs without measuring
+_HOST_SHARE = 0.7  # of an automatic budget on a CPU, for an input in parts: a loader prepares the next one meanwhile
 
 
 class Adjustment(Term):
     """What was done to make an input fit."""
 
     NONE = "none"
+    BANDED = "banded"
+    """Like `NONE`, this gives the exact output."""
     TILED = "tiled"
     CAPPED = "capped"
+
+
+class Bands(Protocol):
+    """The exact way to make a call in less memory."""
+
+    def run(self, room: int) -> Any:
+        """The call's output, using at most `room` bytes. Raises BandsDoNotFit."""
+
+    def least_room(self, too_little: int, available: int) -> int | None:
+        """The bytes that `run` needs, or None if it cannot run at all. Finding that out may take `available` bytes."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,9 @@ class Forward(Generic[_Output]):
     run: Callable[[], _Output]
     measure: Callable[[int], int | None]
     """The peak bytes for one blank square image of this side, or None if that cannot be measured."""
+    assumed: Network = SERVER_DETECTOR
+    """The heaviest known network of this kind. It stands in for this one until, or unless, that is measured."""
+    bands: Bands | None = None
     run_tiled: Callable[[int], _Output] | None = None
     """Runs on tiles of at most this many pixels an image. None if the outputs cannot be stitched."""
     run_scaled: Callable[[tuple[int, int]], _Output] | None = None
@@ -91,10 +109,10 @@ class OversizeGuard:
         if self._gate.is_held_by_this_thread:  # a guarded network inside another, whose cost includes this one's
             return Outcome(forward.run())
         allowed = allowance(self._memory, budget)
-        ceiling = self._retry_limit.for_call(allowed.limit.free)
-        needed = (self._cost or _WORST_CASE_COST).of(forward.pixels)
+        earlier_limit = self._retry_limit.for_call(allowed.limit.free)
+        needed = (self._cost or Cost(_WORST_CASE * _assumed_cost(forward, allowed).per_pixel)).of(forward.pixels)
         has_failed = False
-        if needed <= allowed.bytes and forward.pixels <= ceiling:
+        if needed <= allowed.bytes and forward.pixels <= earlier_limit:
             with self._gate.shared(needed, allowed.bytes):
                 success = attempt(forward.run)
             if success:
@@ -102,15 +120,21 @@ class OversizeGuard:
                 return Outcome(success.result)
             has_failed = True
         with self._gate.alone():
-            return self._run_alone(forward, mode, budget, ceiling, has_failed)
+            return self._run_alone(forward, mode, budget, earlier_limit, has_failed)
+
+    def pixels_within(self, room: int) -> int:
+        """How many pixels the network can take whole in that many bytes, as far as is known."""
+        return self._cost.pixels_within(room) if self._cost else 0
 
     def _run_alone(
-        self, forward: Forward[_Output], mode: Oversize, budget: Budget, ceiling: float, has_failed: bool
+        self, forward: Forward[_Output], mode: Oversize, budget: Budget, earlier_limit: float, has_failed: bool
     ) -> Outcome[_Output]:
-        """`ceiling` is the limit in pixels from earlier failures. `has_failed`: this call has run out of memory."""
-        fewest_pixels = self._fewest_pixels(forward, mode)
+        """`earlier_limit` is the limit in pixels from earlier failures. `has_failed`: this call has run out of memory.
+
+        Work is counted in pixels at once. Bands may use the memory that so many pixels would take whole.
+        """
         failed_pixels = forward.pixels if has_failed else None
-        max_pixels = max(ceiling, fewest_pixels)  # an earlier failure alone never refuses an input
+        max_pixels, smallest = earlier_limit, forward.batch * SMALLEST_INPUT
         while True:
             if failed_pixels:
                 self._memory.release_cache()
@@ -119,70 +143,85 @@ class OversizeGuard:
             if failed_pixels:
                 log.warning(f"{forward} ran out of memory at {failed_pixels:,} pixels at once")
                 self._retry_limit.failed(failed_pixels, cost.of(failed_pixels), allowed.limit.free)
-                max_pixels = max(failed_pixels // 2, fewest_pixels) if failed_pixels > fewest_pixels else 0
+                max_pixels = max(failed_pixels // 2, smallest) if failed_pixels > smallest else 0
             pixels = int(min(forward.pixels, cost.pixels_within(allowed.bytes), max_pixels))
-            if pixels < fewest_pixels:
-                self._retry_limit.reset()
-                raise self._refusal(forward, mode, allowed, cost, failed_pixels)
-            if pixels < forward.pixels and allowed.device is DeviceKind.CPU and not budget.size:
-                pixels = max(fewest_pixels, int(pixels * _HOST_SHARE))
-            if success := attempt(functools.partial(self._run_within, forward, mode, pixels)):
+            share = _HOST_SHARE if allowed.device is DeviceKind.CPU and not budget.size else 1
+            success = attempt(functools.partial(_best_way, forward, mode, cost, pixels, share))
+            if success is None:
+                failed_pixels = pixels
+            elif success.result:
                 self._retry_limit.succeeded(pixels)
                 return success.result
-            failed_pixels = pixels
+            elif pixels == max_pixels and not failed_pixels:  # an earlier failure alone never refuses an input
+                max_pixels = math.inf
+            else:
+                self._retry_limit.reset()
+                raise _refusal(forward, mode, allowed, cost, pixels, has_failed=bool(failed_pixels))
 
     def _known_cost(self, forward: Forward[_Output], allowed: Allowance) -> Cost:
         """Measure once. A cautious figure is measured again when there is much more room for probes."""
-        room = min(allowed.bytes, allowed.limit.free)
-        if self._cost is None or (self._cost.is_cautious and room > 2 * self._measured_within):
-            self._cost, self._measured_within = self._measure(forward, allowed, room), room
-        return self._cost
-
-    def _measure(self, forward: Forward[_Output], allowed: Allowance, room: int) -> Cost:
-        """If the network cannot be measured, it is taken to be the heaviest known."""
 
         def measure(side: int) -> int | None:
             success = attempt(functools.partial(forward.measure, side))
             return success.result if success else None
 
-        cost = fit_cost(measure, room)
-        is_unknown_device = allowed.limit.kind is LimitKind.ASSUMED_CARD  # whose convolutions may work as a CPU's do
-        heaviest = SERVER_DETECTOR.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device)
-        return cost or Cost(heaviest, is_cautious=True)
+        room = min(allowed.bytes, allowed.limit.free) // forward.batch
+        if self._cost is None or (self._cost.is_cautious and room > 2 * self._measured_within):
+            self._cost = fit_cost(measure, room) or _assumed_cost(forward, allowed)
+            self._measured_within = room
+        return self._cost
 
-    @staticmethod
-    def _fewest_pixels(forward: Forward[_Output], mode: Oversize) -> int:
-        """The least that must fit at once."""
-        can_adjust = forward.run_scaled or (forward.run_tiled and mode is Oversize.TILE)
-        if mode is Oversize.ERROR or not can_adjust:
-            return forward.pixels
-        return min(forward.pixels, forward.batch * SMALLEST_INPUT)
 
-    @staticmethod
-    def _run_within(forward: Forward[_Output], mode: Oversize, pixels: int) -> Outcome[_Output]:
-        if pixels >= forward.pixels:
-            return Outcome(forward.run())
-        if mode is Oversize.TILE and forward.run_tiled:
-            return Outcome(forward.run_tiled(pixels // forward.batch), Adjustment.TILED)
-        assert forward.run_scaled, "otherwise `_fewest_pixels` asks for the whole input"
-        height, width = capped_size(forward.size, pixels // forward.batch)
+def _assumed_cost(forward: Forward[_Output], allowed: Allowance) -> Cost:
+    is_unknown_device = allowed.limit.kind is LimitKind.ASSUMED_CARD  # whose convolutions may work as a CPU's do
+    return Cost(forward.assumed.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device), is_cautious=True)
+
+
+def _best_way(
+    forward: Forward[_Output], mode: Oversize, cost: Cost, pixels: int, share: float
+) -> Outcome[_Output] | None:
+    """Run in the most exact way that `mode` allows and that fits. None if there is none.
+
+    An input that runs in parts should use only `share` of `pixels`. Bands take the rest too, sooner than give up.
+    """
+    if pixels >= forward.pixels:
+        return Outcome(forward.run())
+    if pixels and forward.bands and mode in (Oversize.AUTO, Oversize.BAND):
+        for room in sorted({cost.of(int(pixels * share)), cost.of(pixels)}):
+            with suppress(BandsDoNotFit):
+                return Outcome(forward.bands.run(room), Adjustment.BANDED)
+    if pixels < forward.batch * SMALLEST_INPUT or mode in (Oversize.BAND, Oversize.ERROR):
+        return None
+    per_image = max(SMALLEST_INPUT, int(pixels * share) // forward.batch)
+    if forward.run_tiled and mode is not Oversize.CAP:
+        return Outcome(forward.run_tiled(per_image), Adjustment.TILED)
+    if forward.run_scaled:
+        height, width = capped_size(forward.size, per_image)
         scale = height / forward.size[0], width / forward.size[1]
         return Outcome(forward.run_scaled((height, width)), Adjustment.CAPPED, scale)
+    return None
 
-    @staticmethod
-    def _refusal(
-        forward: Forward[_Output], mode: Oversize, allowed: Allowance, cost: Cost, failed_pixels: int | None
-    ) -> BudgetError:
-        needed = cost.of(forward.pixels)
-        where = " on the GPU" if allowed.device is DeviceKind.GPU else ""
-        estimate = f"needs an estimated {format_bytes(needed)}{where}"
-        budget = f"the budget is {format_bytes(allowed.bytes)}"
-        if failed_pixels:
-            problem = (
-                f"{forward} ran out of memory. It {estimate}, {budget} and {format_bytes(allowed.limit.free)} is free"
-            )
+
+def _refusal(
+    forward: Forward[_Output], mode: Oversize, allowed: Allowance, cost: Cost, pixels: int, has_failed: bool
+) -> BudgetError:
+    """`pixels` is how many were allowed at once."""
+    needed = cost.of(forward.pixels)
+    estimate = f"an estimated {format_bytes(needed)}{' on the GPU' if allowed.device is DeviceKind.GPU else ''}"
+    if mode is Oversize.BAND:
+        least = attempt(
+            lambda: forward.bands.least_room(cost.of(pixels), allowed.limit.free // 2) if forward.bands else None
+        )
+        if least and least.result:
+            needed = min(needed, least.result)
+            estimate += f" whole, or {format_bytes(needed)} in bands"
         else:
-            problem = f"{forward} {estimate}, and {budget}"
-        if mode is Oversize.ERROR:
-            return allowed.exceeded(f"{problem}; set memsafe.oversize=tile", needed, Refusal.NOT_ALLOWED)
-        return allowed.exceeded(f"{problem}; not even a 128x128 tile fits", needed, Refusal.NOTHING_FITS)
+            estimate += " and cannot run in bands"
+    problem = f"{forward} needs {estimate}, and the budget is {format_bytes(allowed.bytes)}"
+    if has_failed:
+        problem += f". It ran out of memory, with {format_bytes(allowed.limit.free)} free"
+    can_be_inexact = forward.run_tiled or forward.run_scaled
+    if mode is Oversize.ERROR or (mode is Oversize.BAND and can_be_inexact):
+        return allowed.exceeded(f"{problem}; set memsafe.oversize=auto", needed, Refusal.NOT_ALLOWED)
+    ending = "; not even a 128x128 tile fits" if can_be_inexact else ""
+    return allowed.exceeded(problem + ending, needed, Refusal.NOTHING_FITS)

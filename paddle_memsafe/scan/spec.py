@@ -45,14 +45,12 @@ class Split:
     """The `-o` word that names another image folder."""
     resize: ResizeRule | None = None
     resize_option: Callable[[int], str] | None = None
-    """The `-o` word that limits the input's long side, where no guard bounds the input."""
+    """The `-o` word that limits the input's long side, for a network whose output cannot be tiled."""
     batch_size: int = 1
     trains: bool = False
     """Whether targets are made from its labels."""
     network: Network | None = None
     """Set where each sample's evaluation step is estimated."""
-    oversize_guarded: bool = False
-    """Whether the `oversize` setting covers this network."""
     mask_head: MaskHead | None = None
     max_instances: int = 100
     draws_border_maps: bool = False

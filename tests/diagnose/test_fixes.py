@@ -92,7 +92,7 @@ def test_the_two_refusals_of_the_oversize_guard(tmp_path):
     run = paste(tmp_path, "paddle-memsafe run --set oversize=error --set budget=1MiB tools/eval.py -c job.yml")
     finding = only(as_json("report", tmp_path / "out"), "oom")
     assert (finding["device"], finding["bytes"] > 1 << 20) == ("cpu", True)
-    for setting in ("oversize=tile", "budget=auto"):
+    for setting in ("oversize=auto", "budget=auto"):
         assert setting in live_fix(run)
         run = paste(tmp_path, command_in(live_fix(run), "run"))
     assert run.result["hmean"] > 0.5

@@ -2,26 +2,24 @@
 
 import copy
 import json
-import logging
 import pickle
 import threading
 
 import numpy as np
 import paddle
 import pytest
-import yaml
 
 import paddle_memsafe
 from paddle_memsafe import BudgetError
 from paddle_memsafe.integrations.ppocr import oversize
 from paddle_memsafe.sizes import GIB
 from tests.support import ocr_parts
+from tests.support.ocr_inprocess import PAGE, ByRatios, evaluate
 from tests.support.ocr_project import PHONE_PHOTO, run_tool, write_config, write_pages
 from tests.support.reports import as_json, only
 from tests.support.threads import PATIENCE, in_threads
 
 pytestmark = pytest.mark.trainer
-PAGE = (800, 1120)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +37,7 @@ def test_a_photo_and_a_strip_evaluate_under_a_cap(photos, tmp_path, workers, sta
         write_config(tmp_path, photos, workers=workers), "eval", cap=4 * GIB, env={"START_METHOD": start_method}
     )
     assert run.result["hmean"] > 0.95
-    assert "[memsafe] 3 images: 1 tiled, 1 capped" in run.out
+    assert "[memsafe] 3 images: 0 tiled, 1 capped (scaled down), 2 exact (1 in bands)" in run.out
     assert "could not be loaded" not in run.out
     assert not any("warning" in line for line in run.said)
 
@@ -51,7 +49,7 @@ def test_infer_det(tmp_path):
         return run, (tmp_path / "out/predicts.txt").read_text()
 
     write_config(tmp_path, [PAGE, (736, 736)])
-    run, tiled = predictions("-o", "memsafe.budget=330MiB")
+    run, tiled = predictions("-o", "memsafe.budget=330MiB", "memsafe.oversize=tile")
     assert tiled == predictions(protected=False)[1]
     assert len(json.loads(tiled.splitlines()[0].split("\t")[1])) > 9
     assert "2 images: 1 tiled, 0 capped" in run.out
@@ -71,34 +69,13 @@ def test_training_is_saved_when_nothing_fits(tmp_path):
     assert (resumed.status, "epoch: [2/2]" in resumed.out, "epoch: [1/2]" in resumed.out) == (0, True, False)
 
 
-def test_it_retries_when_the_budget_was_too_hopeful(tmp_path):
+@pytest.mark.parametrize(("mode", "line"), [("tile", "2 tiled"), ("auto", "2 in bands")])
+def test_it_retries_when_the_budget_was_too_hopeful(tmp_path, mode, line):
     write_config(tmp_path, [(1600, 1600)] * 2, net={"name": "InkDetector", "width": 160})
-    run = run_tool(tmp_path, "eval", settings=["budget=64GiB"], cap=3 * GIB)
+    run = run_tool(tmp_path, "eval", settings=["budget=64GiB", f"oversize={mode}"], cap=3 * GIB)
     assert run.result["hmean"] == 1
     assert sum("ran out of memory" in line for line in run.said) == 1  # the second page does not repeat it
-    assert "2 tiled" in run.out
-
-
-def evaluate(folder, model=None, post_process=None, **options):
-    """The stock `program.eval`, in this process. Returns the metric and the toolkit's lines."""
-    import tools.program as program
-    from ppocr.data import build_dataloader
-    from ppocr.postprocess import build_post_process
-
-    config, lines = yaml.safe_load((folder / "job.yml").read_text()), []
-    config["Global"]["save_model_dir"] = str(folder)
-    logger, handler = logging.getLogger("ppocr"), logging.Handler()
-    handler.emit = lambda record: lines.append(record.getMessage())
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        loader = build_dataloader(config, "Eval", paddle.CPUPlace(), logger)
-        post_process = post_process or build_post_process(config["PostProcess"])
-        model = model or ocr_parts.build_model(config["Architecture"])
-        metric = program.eval(model, loader, post_process, ocr_parts.Hmean(), "det", **options)
-    finally:
-        logger.removeHandler(handler)
-    return {key: metric[key] for key in ("hmean", "digest")}, "\n".join(line for line in lines if "[memsafe]" in line)
+    assert line in run.out
 
 
 DISTILLED = {
@@ -113,8 +90,10 @@ def test_the_same_boxes_as_the_native_run(tmp_path, options, amp, budget, tiled)
     write_config(tmp_path, [PAGE] * 2, **copy.deepcopy(options))
     scaler = {"scaler": paddle.amp.GradScaler(), "amp_level": "O1"} if amp else {}
     native, _ = evaluate(tmp_path, **scaler)
-    paddle_memsafe.enable(budget=budget)
-    assert evaluate(tmp_path, **scaler) == (native, f"[memsafe] 2 images: {tiled} tiled, 0 capped (scaled down)")
+    for mode, line in {"tile": f"2 images: {tiled} tiled, 0 capped", "auto": f"2 exact ({tiled} in bands)"}.items():
+        paddle_memsafe.enable(budget=budget, oversize=mode)
+        metric, lines = evaluate(tmp_path, **scaler)
+        assert (metric, line in lines) == (native, True)
     assert native["hmean"] == 1
 
 
@@ -148,18 +127,6 @@ def test_an_npu_is_priced_as_the_heaviest_detector(tmp_path, monkeypatch):
     monkeypatch.setattr(paddle, "get_device", lambda: "npu:0")
     with pytest.raises(BudgetError, match=r"needs an estimated 2\.\d+ GiB"):
         evaluate(tmp_path)
-
-
-class ByRatios:
-    """Maps boxes back as EAST, SAST, PSE and FCE do: by the ratios in `shape_list`."""
-
-    def __call__(self, predictions, shapes):
-        from ppocr.postprocess.db_postprocess import DBPostProcess
-
-        (result,) = DBPostProcess(box_thresh=0.6, unclip_ratio=1.5)(
-            predictions, [[*predictions["maps"].shape[2:], 1, 1]]
-        )
-        return [{"points": np.asarray(result["points"]) / shapes[0, [3, 2]]}]
 
 
 @pytest.mark.parametrize(("mode", "post_process"), [("cap", None), ("tile", ByRatios())])

@@ -22,13 +22,15 @@ def warnings(run):
     return [line for line in run.said if "warning" in line]
 
 
-def test_text_detection_is_tiled_and_can_be_switched_off(tmp_path):
+def test_text_detection_is_tiled_or_banded_and_can_be_switched_off(tmp_path):
     ocr_project.write_config(tmp_path, [(800, 1120)], workers=1)
     switched_off = ocr_project.run_tool(tmp_path, "eval", settings=["enable=false"])
-    tiled = ocr_project.run_tool(tmp_path, "eval", settings=["budget=100MiB"])
+    tiled = ocr_project.run_tool(tmp_path, "eval", settings=["budget=100MiB", "oversize=tile"])
     assert switched_off.result["hmean"] == 1
     assert tiled.result["digest"] == switched_off.result["digest"]
     assert ("1 tiled" in tiled.out, " tiled" in switched_off.out) == (True, False)
+    banded = ocr_project.run_tool(tmp_path, "eval", settings=["budget=100MiB"])
+    assert (banded.result["digest"], "1 in bands" in banded.out) == (tiled.result["digest"], True)
     assert warnings(tiled) == warnings(switched_off) == []
     (step,) = lines(tmp_path / "out/memsafe", "step")
     assert step["samples"] == [str(tmp_path / "val/0.png")]

@@ -255,3 +255,14 @@ def test_script_terminal_and_html_need_no_paddle(coco, tmp_path):
     assert "[red]<b>.jpg" in run.out
     assert "Not ready to run: 1 error." in run.out
     assert all(text in (tmp_path / "r.html").read_text() for text in ("budget 8.00 GiB", "<polyline", "&lt;b&gt;.jpg"))
+
+
+@pytest.mark.parametrize(
+    ("mode", "budget", "severities"),
+    [("auto", "8GiB", []), ("auto", "4GiB", ["warning"]), ("band", "4GiB", ["error"]), ("tile", "4GiB", [])],
+)
+def test_the_floor_of_the_exact_method(ocr, mode, budget, severities):
+    ocr({"a.jpg": (3120, 4208)}, memsafe={"oversize": mode})
+    findings = scan("-c", "job.yml", "--split", "eval", "--device", "cpu", "--budget", budget)["findings"]
+    assert [finding["severity"] for finding in findings] == severities
+    assert all(finding["bytes_in_bands"] == pytest.approx(450 * 3120 * 4208, rel=0.02) for finding in findings)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import yaml
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from .process import CLI, SUPPORT, python
 
@@ -29,6 +29,40 @@ def bars(rng, size):
             box = np.array([x, y, min(size[1] - 20, x + int(rng.integers(100, 330))), y + thickness])
             ImageDraw.Draw(page).rectangle(box.tolist(), fill="black")
             boxes.append(rectangle(*(box + np.array([-1, -1, 1, 1]) * thickness // 2)))
+    return page, boxes
+
+
+WORDS = [
+    "memory",
+    "budget",
+    "Invoice",
+    "2048",
+    "paddle",
+    "Shanghai",
+    "total",
+    "evaluate",
+    "receipt",
+    "No.17",
+    "quality",
+]
+
+
+def text_page(rng, size):
+    """Lines of 12 to 64 px, scattered so that every seam crosses some."""
+    page, boxes, y = Image.new("RGB", size[::-1], "white"), [], 20
+    draw = ImageDraw.Draw(page)
+    while y < size[0] - 110:
+        height, x = int(rng.choice([12, 12, 14, 18, 28, 40, 64])), int(rng.integers(10, 200))
+        font = ImageFont.load_default(height)
+        while True:
+            words = " ".join(rng.choice(WORDS, rng.integers(1, 4)))
+            x0, y0, x1, y1 = draw.textbbox((x, y), words, font)
+            if x1 > size[1] - 20:
+                break
+            draw.text((x, y), words, "black", font)
+            boxes.append(rectangle(x0 - height / 8, y0 - height / 8, x1 + height / 8, y1 + height / 8))
+            x = x1 + 3 * height + int(rng.integers(30, 300))
+        y += 2 * height + 16
     return page, boxes
 
 

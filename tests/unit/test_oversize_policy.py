@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from paddle_memsafe import BudgetError
+from paddle_memsafe.guards.bands import BandsDoNotFit
 from paddle_memsafe.guards.cost import Cost, fit_cost
 from paddle_memsafe.guards.oversize import OversizeGuard
 from paddle_memsafe.guards.sharing import BudgetGate
@@ -56,6 +57,43 @@ def test_a_refusal_carries_device_need_and_budget(mode, budget, refusal):
     assert (error.device, error.needed, error.budget, network.calls) == ("gpu", 4 * 10**9, budget, [])
     for shortage in (shortage_of(error), parse_shortage(f"BudgetError: {error}")):
         assert (shortage.device, shortage.refusal) == ("gpu", refusal)
+
+
+class FakeBands:
+    """Needs 300 MiB."""
+
+    def __init__(self):
+        self.rooms = []
+
+    def run(self, room):
+        self.rooms.append(room)
+        if room < 300 * MIB:
+            raise BandsDoNotFit
+        return "exact"
+
+    def least_room(self, too_little, available):
+        return 300 * MIB
+
+
+@pytest.mark.parametrize(
+    ("mode", "budget", "changes", "adjustment"),
+    [
+        ("auto", "400MiB", {}, "banded"),
+        ("band", "400MiB", {}, "banded"),
+        ("tile", "400MiB", {}, "tiled"),
+        ("auto", "200MiB", {}, "tiled"),
+        ("auto", "200MiB", {"run_tiled": None}, "capped"),
+        ("auto", "2GiB", {}, "none"),
+    ],
+)
+def test_bands_then_tiles_then_a_cap(mode, budget, changes, adjustment):
+    assert Guarded().run(1000, mode, budget, bands=FakeBands(), **changes).adjustment == adjustment
+
+
+def test_band_is_exact_or_an_error_that_gives_the_floor():
+    with pytest.raises(BudgetError, match="954 MiB on the GPU whole, or 300 MiB in bands") as caught:
+        Guarded().run(1000, "band", "200MiB", bands=FakeBands())
+    assert caught.value.needed == 300 * MIB
 
 
 def test_another_error_is_not_retried():

@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ...costs import GPU_MARGIN
 from ...log import warn_once
 from ...probes.allocator import Allocator
 from ...probes.budget import MemorySource, memory_source
-from ...shortages import shortage_of
+from ...terms import Series
 from .meter import metering
 
-__all__ = ["current_memory", "measure_blank", "peak_of"]
+__all__ = ["current_memory", "peak_of"]
 
-_GPU_MARGIN = 1.25  # for cuDNN's workspace, which comes and goes too fast to be seen
 _POLL_SECONDS = 5e-5
 
 
@@ -27,31 +27,8 @@ def current_memory() -> MemorySource:
     return memory_source(allocator.device_name, allocator)
 
 
-def measure_blank(forward: Callable[[Any], Any], like: Any, side: int) -> int | None:
-    """The peak bytes of `forward` on a `[1, channels, side, side]` tensor of zeros, or None if that is not known.
-
-    `like` gives the channels and the type. The model must be in eval mode, so that its statistics stay as they are.
-    Paddle's random state is put back.
-    """
-    import paddle
-
-    random_state = paddle.get_rng_state()
-    try:
-        with paddle.no_grad():
-            blank = paddle.zeros([1, like.shape[1], side, side], like.dtype)
-            peak = peak_of(lambda: forward(blank))
-    except Exception as error:
-        if shortage_of(error):
-            raise
-        warn_once(f"the model failed on a blank image ({type(error).__name__}), so its memory is estimated cautiously")
-        return None
-    finally:
-        paddle.set_rng_state(random_state)
-    return int(peak * _GPU_MARGIN) if peak and paddle.get_device().startswith("gpu") else peak
-
-
 def peak_of(call: Callable[[], Any]) -> int | None:
-    """The most that `call` adds to Paddle's allocator.
+    """The most that `call` adds to Paddle's allocator, with a margin on a GPU.
 
     A `Meter` follows the operators that Python calls. A thread also polls the count, to see inside an exported program
     and into cuDNN's workspace. Paddle's own peak counts too, if this call has raised it.
@@ -86,4 +63,5 @@ def peak_of(call: Callable[[], Any]) -> int | None:
         done.set()
     thread.join()
     new_peak = allocator.peaks()[series]
-    return max(*seen, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
+    peak = max(*seen, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
+    return int(peak * GPU_MARGIN) if series is Series.GPU else peak

@@ -16,6 +16,7 @@ from ...scan import frontends
 from ...scan.config import Tagged
 from ...terms import Phase, Series
 from ..preflight import preflight
+from .oversize import guard_model, log_tally
 
 __all__ = ["PATCHES", "attach"]
 
@@ -60,7 +61,7 @@ def _attach_if_new(trainer: Any) -> bool:
 
 
 def _announce(cfg: Any) -> None:
-    announce_trainer(_TRAINER, ("paste", "targets", "preflight", "monitor"), cfg.get("save_dir"))
+    announce_trainer(_TRAINER, ("paste", "oversize", "targets", "preflight", "monitor"), cfg.get("save_dir"))
 
 
 def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
@@ -92,6 +93,7 @@ def _run_watched(name: str, method: Callable[..., Any], trainer: Any, /, *args: 
     with current().layers.scope(attachment.keywords, ConfigBlock(cfg.get("memsafe"))):
         _announce(cfg)
         with attachment.loop.running(cfg.get("save_dir"), roots, functools.partial(_position, trainer)) as loop:
+            guard_model(trainer.model)
             _report_static_graph(cfg)
             _connect_visualdl(trainer, loop)
             if name == "train":
@@ -101,7 +103,9 @@ def _run_watched(name: str, method: Callable[..., Any], trainer: Any, /, *args: 
                 )
             # Stock predicts with gradients on, and so holds every activation of a step.
             with paddle.no_grad() if name == "predict" and is_on("paste") else nullcontext():
-                return method(*args, **kwargs)
+                result = method(*args, **kwargs)
+            log_tally()
+            return result
 
 
 def _position(trainer: Any) -> Position:

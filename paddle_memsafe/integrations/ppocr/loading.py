@@ -24,8 +24,8 @@ from ...settings import Oversize
 from ...terms import Code, Phase, Refusal, SampleName, Severity
 from ..paddle.measuring import current_memory
 from ..samples import sample_name
+from ..tally import Event
 from .run import ocr_run
-from .tally import Event
 
 __all__ = ["PATCHES", "report_sample", "set_limits"]
 
@@ -85,7 +85,8 @@ def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
         return stock(self, data)
     limits = getattr(self, "memsafe_limits", None) or _Limits.now()
     max_pixels = limits.host_pixels
-    if is_blown_up(source, size):  # enlarging that much adds nothing to read, so it is not worth tiling
+    # Enlarging that much adds nothing to read, so it is not worth the time, unless the exact result was asked for.
+    if is_blown_up(source, size) and settings().oversize is not Oversize.BAND:
         max_pixels = min(max_pixels, max(limits.network_pixels, _ALWAYS_ALLOWED, source[0] * source[1]))
     if pixels <= max_pixels:
         return stock(self, data)
@@ -97,14 +98,12 @@ def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
 
 
 def _report_or_refuse_cap(data: dict[str, Any], size: tuple[int, int], allowed: Allowance, needed: int) -> None:
-    """Count or log that the image will not be resized to `size`. With `oversize: error`, raise instead."""
+    """Count or log that the image will not be resized to `size`. With `oversize: error` or `band`, raise instead."""
     run = ocr_run()
     if "img_path" in data:  # in a data set, which would swallow an exception; the model's guard raises it
         Channel.shared().send(InputCapped(current().origin(), data["img_path"], needed, allowed.device, allowed.bytes))
-    elif settings().oversize is Oversize.ERROR:
-        message = (
-            f"{run.loop.sample or 'An image'} would be resized to {size[1]}x{size[0]}, and memsafe.oversize is error"
-        )
+    elif settings().oversize in (Oversize.ERROR, Oversize.BAND):
+        message = f"{run.loop.sample or 'An image'} would be resized to {size[1]}x{size[0]}, and memsafe.oversize is {settings().oversize}"
         raise allowed.exceeded(message, needed, Refusal.NOT_ALLOWED)
     elif run.phase is Phase.PREDICT:
         run.tally.add(Event.CAPPED, run.loop.sample)

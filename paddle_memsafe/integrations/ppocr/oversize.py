@@ -12,29 +12,27 @@ from typing import Any
 
 import numpy as np
 
+from ...costs import SERVER_DETECTOR
 from ...errors import BudgetError
-from ...guards.oversize import Adjustment, Forward, OversizeGuard
-from ...guards.sharing import BudgetGate
+from ...guards.oversize import Adjustment
 from ...guards.tiles import run_tiled
 from ...log import warn_once
 from ...masks import to_numpy
 from ...runtime import Patch, current, settings, when_on
 from ...settings import Oversize
 from ...terms import Refusal
-from ..paddle.measuring import current_memory, measure_blank
+from ..paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
+from ..tally import Event
 from .run import ocr_run
-from .tally import Event
 
 __all__ = ["PATCHES", "guard_model", "is_detection"]
 
 _STITCHABLE = ("DBPostProcess", "DistillationDBPostProcess")
 _MAX_CAPPED_OUTPUTS = 16
-_EVENTS = {Adjustment.TILED: Event.TILED, Adjustment.CAPPED: Event.CAPPED}
 
 
 @dataclass
 class _Detector:
-    guard: OversizeGuard
     post_process: str | None = None
     """The name of the class that reads its output."""
 
@@ -67,8 +65,8 @@ def is_detection(post_process: Any = None, model_type: str | None = None) -> boo
 def guard_model(model: Any, post_process: Any = None) -> None:
     state = current().state(_Detectors)
     if model not in state.by_model:
-        state.by_model[model] = _Detector(OversizeGuard(current_memory(), current().state(BudgetGate)))
-        _patch_calls(type(model), _call_model)
+        state.by_model[model] = _Detector()
+        intercept_evaluation(model, functools.partial(_run_guarded, state.by_model[model]), when_on("oversize"))
     detector = state.by_model[model]
     if post_process is not None:
         detector.post_process = type(post_process).__name__
@@ -80,62 +78,40 @@ def guard_model(model: Any, post_process: Any = None) -> None:
 
 
 def _guard_post_process(post_process: Any) -> None:
-    if type(post_process).__name__ not in _STITCHABLE:  # DB's fits a map of any size to the original image by itself
-        _patch_calls(type(post_process), _call_post_process)
-
-
-def _patch_calls(kind: type, wrapper: Callable[..., Any]) -> None:
-    """On the class, not the object: a model is copied and converted for export, and must carry nothing of ours."""
-    patched = current().state(_Detectors).patched_classes
-    if kind not in patched:
+    """DB's needs no patch: it fits a map of any size to the original image by itself."""
+    kind, patched = type(post_process), current().state(_Detectors).patched_classes
+    if kind.__name__ not in _STITCHABLE and kind not in patched:
         patched.add(kind)
-        patch = Patch(kind.__module__, "__call__", "...", wrapper, "large inputs", when_on("oversize"), in_model=True)
+        patch = Patch(kind.__module__, "__call__", "...", _call_post_process, "capped inputs", when_on("oversize"))
         current().patcher.install_on(kind, patch)
 
 
-def _call_model(stock: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any) -> Any:
-    import paddle
-
-    detector = current().state(_Detectors).by_model.get(model)
-    is_image = bool(args) and isinstance(args[0], paddle.Tensor) and args[0].ndim == 4
-    is_evaluating = detector and not model.training and paddle.in_dynamic_mode()
-    if not detector or not is_evaluating or not is_image or current().state(BudgetGate).is_held_by_this_thread:
-        return stock(model, *args, **kwargs)
-    return _run_guarded(detector, lambda image: stock(model, image, *args[1:], **kwargs), args[0])
-
-
-def _run_guarded(detector: _Detector, call: Callable[[Any], Any], image: Any) -> Any:
-    run, mode = ocr_run(), settings().oversize
-    sample = run.loop.sample if run.loop.is_open else None
+def _run_guarded(detector: _Detector, call: NetworkCall) -> Any:
+    run, mode, sample = ocr_run(), settings().oversize, current_sample()
     run.cap_scale = None
-    run.tally.images += image.shape[0]
+    run.tally.count_batch(call.image.shape[0])
     run.read_loader_messages()
-    if mode is Oversize.ERROR and (capped := run.capped_by_loader.get(str(sample))):
+    if mode in (Oversize.ERROR, Oversize.BAND) and (capped := run.capped_by_loader.get(str(sample))):
         raise BudgetError(
-            f"{sample} would be resized to more pixels than fit in memory, and memsafe.oversize is error",
+            f"{sample} would be resized to more pixels than fit in memory, and memsafe.oversize is {mode}",
             device=capped.device,
             needed=capped.needed,
             budget=capped.budget,
             refusal=Refusal.NOT_ALLOWED,
         )
-
-    post_process = detector.post_process
-    forward = Forward(
-        sample="An input" if sample is None else str(sample),
-        batch=image.shape[0],
-        size=(image.shape[2], image.shape[3]),
-        run=lambda: call(image),
-        measure=functools.partial(measure_blank, call, image),
-        run_tiled=functools.partial(_run_tiled, call, image) if post_process in _STITCHABLE else None,
-        run_scaled=lambda size: call(_scaled_down(image, size)),
+    is_stitchable = detector.post_process in _STITCHABLE
+    outcome = call.guarded(
+        mode,
+        settings().budget,
+        SERVER_DETECTOR,
+        run_tiled=functools.partial(_run_tiled, call) if is_stitchable else None,
+        run_scaled=lambda size: call.run_on(scaled_down(call.image, size)),
     )
-    outcome = detector.guard.run(forward, mode, settings().budget)
-    if outcome.adjustment is Adjustment.CAPPED and mode is Oversize.TILE:
-        warn_once(f"the maps of {post_process or 'this model'} cannot be stitched, so large inputs are capped")
-    if outcome.adjustment in _EVENTS:
-        run.tally.add(_EVENTS[outcome.adjustment], sample)
+    if outcome.adjustment is Adjustment.CAPPED and mode is not Oversize.CAP:
+        warn_once(f"the maps of {detector.post_process or 'this model'} cannot be stitched, so an input was capped")
+    run.tally.add_adjustment(outcome.adjustment, sample)
     run.cap_scale = outcome.scale
-    if outcome.scale and post_process not in _STITCHABLE:
+    if outcome.scale and not is_stitchable:
         current().state(_Detectors).capped_outputs.append(_CappedOutput(outcome.output, outcome.scale))
     return outcome.output
 
@@ -164,12 +140,14 @@ def _take_scale(predictions: Any) -> tuple[float, float] | None:
     return scale
 
 
-def _run_tiled(call: Callable[[Any], Any], image: Any, max_pixels: int) -> dict[str, Any]:
+def _run_tiled(call: NetworkCall, max_pixels: int) -> dict[str, Any]:
     """The model's output with only its `maps`, which are stitched on the host."""
     import paddle
 
-    size = (image.shape[2], image.shape[3])
-    maps = run_tiled(lambda rows, columns: dict(_maps(call(image[:, :, rows, columns]))), size, max_pixels)
+    def predict(rows: slice, columns: slice) -> dict[tuple[str, ...], np.ndarray]:
+        return dict(_maps(call.run_on(call.image[:, :, rows, columns])))
+
+    maps = run_tiled(predict, call.size, max_pixels)
     output: dict[str, Any] = {}
     for (*parents, key), values in maps.items():
         holder = output
@@ -186,13 +164,6 @@ def _maps(outputs: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[tu
             yield from _maps(value, (*path, key))
         elif key == "maps":
             yield (*path, key), to_numpy(value).astype(np.float32, copy=False)
-
-
-def _scaled_down(image: Any, size: tuple[int, int]) -> Any:
-    """By area, so that thin strokes fade instead of dropping out."""
-    import paddle
-
-    return paddle.nn.functional.adaptive_avg_pool2d(image.astype("float32"), size).astype(image.dtype)
 
 
 def _build_model(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

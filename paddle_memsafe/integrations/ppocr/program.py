@@ -106,7 +106,7 @@ def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     finally:
         run.phase = outer_phase
     run.read_loader_messages()
-    run.tally.log()
+    run.tally.log("ppocr")
     return metric
 
 
@@ -130,7 +130,7 @@ class _WatchedFiles(list[str]):
         finally:
             run.phase = None
         loop.end()
-        run.tally.log()
+        run.tally.log("ppocr")
 
 
 def _image_files(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

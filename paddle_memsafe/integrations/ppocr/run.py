@@ -12,8 +12,8 @@ from ...runtime import current
 from ...runtime.layers import ConfigBlock
 from ...runtime.loop import Loop, Position, announce_trainer
 from ...terms import Phase
+from ..tally import Event, Tally
 from .coverage import check_model
-from .tally import Event, Tally
 
 __all__ = ["OcrRun", "configure", "ocr_run", "record_with"]
 

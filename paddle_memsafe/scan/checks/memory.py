@@ -113,11 +113,12 @@ class MemoryChecks:
         assert network and split.resize
         pixels = shape[0] * shape[1] * split.batch_size
         needed = network.peak(limits.device, pixels)
-        mode = self._spec.guard("oversize") if split.oversize_guarded else Oversize.OFF
-        fits, blown_up = needed <= limits.budget, is_blown_up(size, shape)
+        in_bands, mode = network.peak_in_bands(limits.device, pixels), self._spec.guard("oversize")
+        fits, bands_fit, blown_up = needed <= limits.budget, in_bands <= limits.budget, is_blown_up(size, shape)
         if fits and (not blown_up or mode != Oversize.OFF):
             return needed, None, None
-        if mode in (Oversize.TILE, Oversize.CAP):
+        is_asked_for = mode == Oversize.CAP or (mode == Oversize.TILE and not split.resize_option)
+        if is_asked_for or (bands_fit and mode not in (Oversize.OFF, Oversize.ERROR)):
             return limits.budget, "oversize", None
 
         message = f"This {size[1]}x{size[0]} image reaches the network as {shape[1]}x{shape[0]}"
@@ -128,17 +129,27 @@ class MemoryChecks:
             f"{'within' if fits else 'over'} the budget of {self._budget_text}."
         )
         if split.resize_option:
-            fix = self._spec.fix_with(split.resize_option(self._longest_side(network)))
             message += " This network was not measured, so this is the cautious case."
             is_sure = needed > 2 * limits.budget
         else:
-            fix = self._protected("oversize=tile")
-            message += f"{self._spec.caveat} Protected, it is cut into tiles that fit the budget."
+            message += self._spec.caveat
             is_sure = not fits
+        fallback = "scaled down" if split.resize_option or blown_up else "cut into tiles"
+        if bands_fit and not blown_up:
+            message += f" Protected, it runs in bands, with the same result, in as little as {format_bytes(in_bands)}."
+        else:
+            message += f" Protected, it is {fallback}, which is not exact. Bands would need {format_bytes(in_bands)}."
+        fix = self._protected("oversize=auto")
+        if mode in (Oversize.AUTO, Oversize.TILE):
+            fix = Fix(f"For the exact result, give it {format_bytes(in_bands)}. Otherwise no change is needed.")
+            needed, is_sure = limits.budget, False
+        if split.resize_option and not bands_fit:
+            fix = self._spec.fix_with(split.resize_option(self._longest_side(network)))
         if split.resize.unknown:
             message += f" That is so only if {', '.join(split.resize.unknown)} does not make it smaller."
             is_sure = False
         details = {**fix.details, "input_shape": list(shape), "largest_tensor": network.largest * pixels}
+        details["bytes_in_bands"] = in_bands
         severity = Severity.ERROR if is_sure else Severity.WARNING
         return needed, None, Fault(Code.INPUT_TOO_LARGE, severity, message, Fix(fix.text, details), needed)
 

@@ -44,7 +44,6 @@ def spec_for_folder(source: Source) -> ScanSpec:
     if kind in (LabelFormat.NONE, *_TEXT_LABELS):
         split.network = replace(SERVER_DETECTOR, known=False)
         split.resize = ResizeRule([("DetResizeForTest", {})], TRANSFORMS, "")
-        split.oversize_guarded = True
         models.append("PP-OCR's server detector")
     spec = ScanSpec(None, splits=[split], caveat=" With no config the model is unknown, so this is the cautious case.")
     if models:

@@ -90,7 +90,7 @@ def _split(config: Config, spec: ScanSpec, name: str, network: Network | None) -
         as_applied = [(op, _as_applied(config, spec, op, options)) for op, options in transforms]
         split.resize = ResizeRule(as_applied, TRANSFORMS, config.path)
     if network and name == Phase.EVAL:
-        split.network, split.oversize_guarded = network, True
+        split.network = network
     _check_resize_keys(config, spec, f"{dataset}.transforms", transforms)
     if name == Phase.TRAIN and config.get("Train.sampler.name") == "MultiScaleSampler":
         _apply_sampler(config, spec, split)

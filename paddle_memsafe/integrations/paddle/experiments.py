@@ -1,0 +1,55 @@
+"""Lets the toolkit run a network on made-up inputs without leaving a trace in it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+__all__ = ["experimenting", "stored_values"]
+
+
+@contextmanager
+def experimenting(network: Any) -> Iterator[None]:
+    """After this block, Paddle's random state and the layers' attributes are as they were before it.
+
+    A layer may keep something from its first call, such as anchors for that input's size. The lists and dicts that a
+    layer holds are restored too, but not what lies deeper. The network must be in eval mode, so that its statistics
+    stay as they are.
+    """
+    import paddle
+
+    containers = [container for layer in network.sublayers(include_self=True) for container in _containers(layer)]
+    saved = [(container, container.copy()) for container in containers]
+    random_state = paddle.get_rng_state()
+    try:
+        yield
+    finally:
+        paddle.set_rng_state(random_state)
+        for container, contents in saved:
+            if list(map(id, _values(container))) != list(map(id, _values(contents))):
+                _restore(container, contents)
+
+
+def stored_values(layer: Any) -> object:
+    """A value that changes when the layer stores a tensor, a number or the like on itself. Flags do not count."""
+    values = [value for container in _containers(layer) for value in _values(container)]
+    return [id(value) for value in values if value is not None and not isinstance(value, (str, bool))]
+
+
+def _containers(layer: Any) -> list[Any]:
+    attributes = vars(layer)
+    return [attributes, *(value for value in attributes.values() if isinstance(value, (list, dict)))]
+
+
+def _values(container: Any) -> list[Any]:
+    return list(container.values() if isinstance(container, dict) else container)
+
+
+def _restore(container: Any, contents: Any) -> None:
+    if isinstance(container, list):
+        container[:] = contents
+        return
+    container.update(contents)
+    for key in container.keys() - contents.keys():
+        del container[key]

@@ -1,0 +1,123 @@
+"""The `oversize` setting for PaddleDetection, whose networks may also get an image at its native size."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
+
+from ...costs import UNKNOWN_DETECTION
+from ...errors import BudgetError
+from ...guards.bands.arguments import Arguments
+from ...guards.oversize import Outcome
+from ...log import warn_once
+from ...runtime import Patch, current, settings, when_on
+from ...settings import Budget, Oversize
+from ..paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
+from ..tally import Tally
+
+__all__ = ["PATCHES", "guard_model", "log_tally"]
+
+# The parts of an architecture whose memory follows the input's pixels. What comes after them works on proposals or
+# boxes, whose number a blank image would not show.
+_DENSE_PARTS = ("backbone", "neck", "head", "yolo_head", "fcos_head", "ttf_head", "rpn_head.rpn_feat")
+
+
+class _Evaluation(threading.local):
+    def __init__(self) -> None:
+        self.tally = Tally()
+
+
+class _DensePartsDone(Exception):
+    pass
+
+
+def guard_model(model: Any) -> None:
+    intercept_evaluation(model, _run_guarded, when_on("oversize"))
+
+
+def log_tally() -> None:
+    """Say which images were exact, if any did not run whole since the last call."""
+    evaluation = current().state(_Evaluation)
+    tally, evaluation.tally = evaluation.tally, Tally()
+    if tally.has_events:
+        tally.log("ppdet.engine")
+
+
+def _run_guarded(call: NetworkCall) -> Any:
+    inputs = call.arguments.args[0] if call.arguments.args else None
+    if (
+        not isinstance(inputs, Mapping) or getattr(inputs.get("image"), "shape", None) != call.image.shape
+    ):  # as in a multi-scale test
+        return call.run()
+    tally = current().state(_Evaluation).tally
+    tally.count_batch(call.image.shape[0])
+    outcome = _run_within_budget(replace(call, run_small=functools.partial(_run_dense_parts, call)), inputs)
+    tally.add_adjustment(outcome.adjustment, current_sample())
+    return outcome.output
+
+
+def _run_within_budget(call: NetworkCall, inputs: Mapping[str, Any]) -> Outcome[Any]:
+    """A budget may have been chosen for the masks alone. So only a real lack of memory caps or refuses an image."""
+    mode, budget = settings().oversize, settings().budget
+    can_scale = "im_shape" in inputs and "scale_factor" in inputs
+    run_scaled = functools.partial(_run_scaled, call, inputs) if can_scale else None
+    if mode is Oversize.BAND:
+        return call.guarded(mode, budget, UNKNOWN_DETECTION, run_scaled=run_scaled)
+    if mode is Oversize.TILE:  # boxes cannot be stitched
+        mode = Oversize.AUTO
+    if mode is Oversize.AUTO and budget != Budget():
+        with suppress(BudgetError):
+            return call.guarded(mode, budget, UNKNOWN_DETECTION)
+        warn_once("the network does not fit memsafe.budget even in bands, so it may use whatever memory is free")
+    return call.guarded(mode, Budget(), UNKNOWN_DETECTION, run_scaled=run_scaled)
+
+
+def _run_scaled(call: NetworkCall, inputs: Mapping[str, Any], size: tuple[int, int]) -> Any:
+    """`im_shape` and `scale_factor` are `[batch, 2]`, height first. Scaling both maps boxes back to the original."""
+    import paddle
+
+    scale = paddle.to_tensor([size[0] / call.size[0], size[1] / call.size[1]], "float32")
+    scaled = {key: inputs[key] * scale for key in ("im_shape", "scale_factor")}
+    return call.stock({**inputs, **scaled, "image": scaled_down(call.image, size)})
+
+
+def _run_dense_parts(call: NetworkCall, arguments: Arguments) -> None:
+    """Run the model on a small blank image as far as its last dense part. `im_shape` is made to match that image."""
+    import paddle
+
+    inputs = arguments.args[0]
+    batch, _, *size = inputs["image"].shape
+    inputs.update(im_shape=paddle.to_tensor([size] * batch, "float32"), scale_factor=paddle.ones([batch, 2]))
+    parts = [functools.reduce(lambda a, b: getattr(a, b, None), name.split("."), call.network) for name in _DENSE_PARTS]
+    waiting = {id(part): part for part in parts if isinstance(part, paddle.nn.Layer)}
+
+    def on_return(layer: Any, *inputs_and_outputs: Any) -> None:
+        waiting.pop(id(layer), None)
+        if not waiting:
+            raise _DensePartsDone
+
+    with ExitStack() as cleanup, suppress(_DensePartsDone):
+        for part in list(waiting.values()):
+            cleanup.callback(part.register_forward_post_hook(on_return).remove)
+        arguments.apply(call.stock)
+
+
+def _eval_with_loader(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    result = stock(*args, **kwargs)
+    log_tally()
+    return result
+
+
+PATCHES = [
+    Patch(
+        "ppdet.engine.trainer",
+        "Trainer._eval_with_loader",
+        "self ...",
+        _eval_with_loader,
+        "the count of exact images after each validation",
+    )
+]

@@ -35,7 +35,7 @@ CASES = {
     "server": Case(1408, 450),
     "PP-OCRv5_mobile_det": Case(2048, 110, "PADDLEOCR"),
     "PP-OCRv5_server_det": Case(1408, 450, "PADDLEOCR"),
-    "UNet": Case(1024, 1400, "PADDLESEG"),
+    "UNet": Case(768, 1400, "PADDLESEG"),
     "PPLiteSeg": Case(2048, 130, "PADDLESEG"),
 }
 
@@ -72,8 +72,10 @@ def measure(name):
 
     def timed():
         began = time.perf_counter()
-        output = leaves(network(x))[0].numpy()
-        return output, time.perf_counter() - began, (allocator.peaks()["cpu"] - start) / side**2
+        output = leaves(network(x))[0]
+        seconds, peak = time.perf_counter() - began, allocator.peaks()["cpu"] - start
+        # A channel at a time, since Paddle counts the array that `numpy` makes.
+        return np.stack([channel.numpy().copy() for channel in output[0]]), seconds, peak / side**2
 
     paddle.seed(0)
     paddle.set_grad_enabled(False)

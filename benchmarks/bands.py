@@ -35,7 +35,7 @@ CASES = {
     "server": Case(1408, 450),
     "PP-OCRv5_mobile_det": Case(2048, 110, "PADDLEOCR"),
     "PP-OCRv5_server_det": Case(1408, 450, "PADDLEOCR"),
-    "UNet": Case(768, 1400, "PADDLESEG"),
+    "UNet": Case(1024, 1400, "PADDLESEG"),
     "PPLiteSeg": Case(2048, 130, "PADDLESEG"),
 }
 
@@ -73,9 +73,7 @@ def measure(name):
     def timed():
         began = time.perf_counter()
         output = leaves(network(x))[0]
-        seconds, peak = time.perf_counter() - began, allocator.peaks()["cpu"] - start
-        # A channel at a time, since Paddle counts the array that `numpy` makes.
-        return np.stack([channel.numpy().copy() for channel in output[0]]), seconds, peak / side**2
+        return output, time.perf_counter() - began, (allocator.peaks()["cpu"] - start) / side**2
 
     paddle.seed(0)
     paddle.set_grad_enabled(False)
@@ -83,11 +81,12 @@ def measure(name):
     x = paddle.randn([1, 3, side, side])
     start = allocator.sizes()["cpu"]
     paddle_memsafe.protect(network, budget=CASES[name].bytes_per_pixel * side**2)
-    _, first_seconds, _ = timed()
+    first_seconds = timed()[1]
     ours, seconds, size = timed()
+    ours = ours.numpy().copy()  # Paddle counts the array that `numpy` makes
     paddle_memsafe.disable()
     stock, stock_seconds, stock_size = timed()
-    difference = float(np.abs(ours - stock).max() / np.ptp(stock))
+    difference = float(np.abs(ours - stock.numpy()).max() / np.ptp(ours))
     print("RESULT", json.dumps([stock_size, size, stock_seconds, seconds, first_seconds, difference]))
 
 

@@ -15,8 +15,10 @@ from .terms import DeviceKind
 
 __all__ = [
     "DENSE_TRUTH",
+    "DEPLOYED_MODELS",
     "GPU_MARGIN",
     "GPU_WORKSPACE",
+    "LINE_ATTENTION",
     "MASK_HEADS",
     "SERVER_DETECTOR",
     "UNKNOWN_DETECTION",
@@ -105,6 +107,8 @@ class Network:
     known: bool = True
     gpu_measured: bool = False
     """Whether `gpu` was measured on a PyTorch port, and not only derived."""
+    reads_lines: bool = False
+    """Whether it is a recogniser, to which `LINE_ATTENTION` applies."""
 
     def per_pixel(self, device: str) -> int:
         return self.gpu if device == DeviceKind.GPU else self.cpu
@@ -157,6 +161,14 @@ _TEXT_DETECTORS = {  # by the start of the backbone's name, and the neck
 }
 
 
+DEPLOYED_MODELS = {
+    "mobile-det": _MOBILE,
+    "server-det": SERVER_DETECTOR,
+    "mobile-rec": replace(_derived("PP-OCRv4's mobile recogniser", 320, 320, 64), reads_lines=True),
+    "server-rec": replace(_derived("PP-OCRv5's server recogniser", 870, 870, 256), reads_lines=True),
+}
+
+
 def text_detector(backbone: str, neck: str, model_size: str = "") -> Network:
     """The figures for a PaddleOCR detector; the heaviest known ones for a detector that is not known."""
     if backbone == "PPLCNetV4" and model_size == "medium":
@@ -165,6 +177,10 @@ def text_detector(backbone: str, neck: str, model_size: str = "") -> Network:
         if backbone.startswith(backbone_start) and neck == known_neck:
             return network
     return replace(SERVER_DETECTOR, known=False)
+
+
+LINE_ATTENTION = 1.25
+"""Bytes for each squared pixel of a text line's width: attention with 8 heads over every eighth column. Derived."""
 
 
 def is_blown_up(source: Sequence[int], resized: Sequence[int]) -> bool:

@@ -12,7 +12,7 @@ from .errors import MemSafeError, did_you_mean
 from .sizes import parse_bytes
 from .terms import Term
 
-__all__ = ["Budget", "Oversize", "Paste", "Preflight", "Settings", "Targets", "parse_assignments"]
+__all__ = ["Budget", "Export", "Oversize", "Paste", "Preflight", "Settings", "Targets", "parse_assignments"]
 
 
 class Paste(Term):
@@ -36,13 +36,24 @@ class Targets(Term):
     OFF = "off"
 
 
+class Export(Term):
+    STOCK = "stock"
+    SMALL_MASKS = "small-masks"
+
+
 class Preflight(Term):
     WARN = "warn"
     ERROR = "error"
     OFF = "off"
 
 
-_CHOICES: dict[str, type[Term]] = {"paste": Paste, "oversize": Oversize, "targets": Targets, "preflight": Preflight}
+_CHOICES: dict[str, type[Term]] = {
+    "paste": Paste,
+    "oversize": Oversize,
+    "targets": Targets,
+    "preflight": Preflight,
+    "export": Export,
+}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _HEADROOM = 0.1  # the share of free memory that `budget: auto` leaves alone
 
@@ -90,6 +101,7 @@ class Settings:
     preflight: Preflight = Preflight.WARN
     monitor: bool = True
     log_dir: str | None = None
+    export: Export = Export.STOCK
 
     @classmethod
     def of(cls, *layers: object) -> Settings:

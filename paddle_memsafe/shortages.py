@@ -66,6 +66,7 @@ _PATTERNS = [
         (DeviceKind.CPU, r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),
         (DeviceKind.CPU, rf"Unable to allocate {_size('requested')} for an array"),
         (DeviceKind.CPU, r"\[Errno 12\]|std::bad_alloc|\[WinError 1455\]"),
+        (DeviceKind.CPU, r"could not create a (?:primitive|memory object)(?! descriptor)"),  # oneDNN
         # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
         (DeviceKind.CPU, r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
     )

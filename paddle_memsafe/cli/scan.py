@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from dataclasses import replace
 
+from ..errors import MemSafeError
 from ..terms import Code, Severity
 from .flags import add_encoding, add_outputs
 
@@ -20,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--budget", metavar="SIZE", help="such as 12GiB or 80%%; by default, what the device has free")
     parser.add_argument("--device", choices=["gpu", "cpu"], help="by default, the config's")
     parser.add_argument("--split", choices=["train", "eval", "all"], default="all")
+    deployed = parser.add_argument_group("for a folder that a deployed PaddleOCR model will read")
+    deployed.add_argument("--model", metavar="NAME", help="mobile-det, server-det, mobile-rec or server-rec")
+    deployed.add_argument("--paddleocr", type=int, choices=[2, 3], help="its major release, 3 by default")
+    deployed.add_argument("--limit-side-len", metavar="N", type=int, help="as given to PaddleOCR()")
+    deployed.add_argument("--limit-type", choices=["min", "max"], help="as given to PaddleOCR()")
     add_encoding(parser, "the label files")
     add_outputs(parser)
     parser.set_defaults(takes_other_words=True)  # the flags of a trainer's command line
@@ -27,10 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ..report.scans import scan_page
+    from ..scan.frontends.deployed import Deployment
     from ..scan.scanner import find_limits, make_spec, run_scan
     from .output import emit
     from .progress import progress_display
 
+    if not args.model and (args.paddleocr or args.limit_side_len is not None or args.limit_type):
+        raise MemSafeError("--paddleocr, --limit-side-len and --limit-type need --model")
+    deployment = Deployment(args.model, args.paddleocr or 3, args.limit_side_len, args.limit_type)
     *dropped, options = args.opt or [[]]
     spec = make_spec(
         args.config,
@@ -40,6 +50,7 @@ def main(args: argparse.Namespace) -> int:
         split=args.split,
         encoding=args.encoding,
         trainer_words=args.other_words,
+        deployment=deployment if args.model else None,
     )
     if dropped:
         words = [word for group in dropped for word in group]

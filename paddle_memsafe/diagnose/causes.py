@@ -20,7 +20,7 @@ __all__ = ["Evidence", "explain_shortage"]
 _IMPOSSIBLE_SIZE = 1024 * GIB
 _CUDA_CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
 _TRAINER_FRAME = re.compile(r"ppdet[/\\]|ppocr[/\\]|tools[/\\]program\.py")
-_EXPORTED_MODEL_FRAME = re.compile(r"tools[/\\]infer[/\\]")
+_EXPORTED_MODEL_FRAME = re.compile(r"tools[/\\]infer[/\\]|paddlex[/\\]inference[/\\]models[/\\]text_")
 _POST_PROCESS_FRAME = re.compile(r"modeling[/\\]post_process\.py|get_seg_single|in post_process|paste_mask")
 _MASK_STEP_OF_DETR = re.compile(r"_mask_postprocess|masks = |interpolate")
 
@@ -79,6 +79,8 @@ def _run_again_with(evidence: Evidence, key: str, value: str) -> str:
     """How to run again with a setting, for the way that this run was started."""
     if evidence.command:
         return evidence.command.with_setting(key, value)
+    if evidence.live and _EXPORTED_MODEL_FRAME.search(evidence.frames):
+        return f'paddle_memsafe.enable({key}="{value}")'
     if evidence.live:
         return f'Give {key}="{value}" to enable() or MemSafeCallback, or add -o memsafe.{key}={value} to the command.'
     return RunCommand(_script_in(evidence.frames)).with_setting(key, value)
@@ -211,7 +213,13 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
         )
     fix = f"{_scan(evidence)} names the images."
     in_trainer = _TRAINER_FRAME.search(evidence.frames) or "program.py" in evidence.frames
-    if in_trainer and not _EXPORTED_MODEL_FRAME.search(evidence.frames):
+    if _EXPORTED_MODEL_FRAME.search(evidence.frames):
+        prefix = "text_det_" if "paddlex" in evidence.frames else "det_"
+        fix = (
+            "Call paddle_memsafe.enable() before PaddleOCR(), with oversize left at auto, and large pages run in tiles. "
+            f'To scale them down instead: PaddleOCR({prefix}limit_side_len=1280, {prefix}limit_type="max")'
+        )
+    elif in_trainer:
         if pixels and "ppdet" not in evidence.frames:
             floor = SERVER_DETECTOR.peak_in_bands(evidence.shortage.device, int(pixels))
             reason += f" In bands, PP-OCR's largest detector gives the exact result in {format_bytes(floor)}."

@@ -110,9 +110,9 @@ class OversizeGuard:
             return Outcome(forward.run())
         allowed = allowance(self._memory, budget)
         earlier_limit = self._retry_limit.for_call(allowed.limit.free)
-        needed = (self._cost or Cost(_WORST_CASE * _assumed_cost(forward, allowed).per_pixel)).of(forward.pixels)
+        needed = (self._cost or _assumed_cost(forward, allowed)).of(forward.pixels)
         has_failed = False
-        if needed <= allowed.bytes and forward.pixels <= earlier_limit:
+        if needed * (1 if self._cost else _WORST_CASE) <= allowed.bytes and forward.pixels <= earlier_limit:
             with self._gate.shared(needed, allowed.bytes):
                 success = attempt(forward.run)
             if success:

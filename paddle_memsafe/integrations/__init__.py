@@ -29,6 +29,8 @@ _TRAINERS = {
     "tools.infer.utility": ".ppocr",
     "paddleocr": ".ppocr",
     "paddlex.repo_apis": ".paddlex",
+    "paddlex.inference": ".paddlex",
+    "picodet_postprocess": ".ppdet_deploy",  # which only that script imports
 }
 GUARDED_MODULES = ("ppdet.modeling", "tools.program", "paddleocr.tools.program")
 """A script that imports none of these is told by `run` that no guard covered it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from .rle import Rle, decode_toggles
 
-__all__ = ["RleMasks", "decode_rle"]
+__all__ = ["LazyMasks", "RleMasks", "decode_rle"]
 
 
 def decode_rle(rle: Rle) -> np.ndarray:
@@ -75,3 +75,23 @@ class RleMasks(np.lib.mixins.NDArrayOperatorsMixin):
             height, width = self.rles[index]["size"]
             plane[:height, :width] = decode_rle(self.rles[index])
         return dense
+
+
+class LazyMasks(RleMasks):
+    """`RleMasks` that stay encoded when several are selected, as long as each is taken whole.
+
+    For code that filters or converts all the masks, and then goes through them one at a time.
+    """
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        is_several = isinstance(first, slice) or np.ndim(first) == 1
+        if is_several and len(rest) <= 2 and all(isinstance(part, slice) for part in rest):
+            rles = [self.rles[index] for index in np.arange(len(self))[first]]
+            sides = [(part, side) for rle in rles for part, side in zip(rest, rle["size"])]
+            if all(part.indices(side) == (0, side, 1) for part, side in sides):
+                return LazyMasks(rles, self.dtype)
+        return super().__getitem__(key)
+
+    def astype(self, dtype: Any) -> LazyMasks:
+        return LazyMasks(self.rles, dtype)

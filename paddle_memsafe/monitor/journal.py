@@ -9,14 +9,15 @@ from pathlib import Path
 
 from ..errors import MemSafeError
 from ..findings import Finding, log_finding
-from ..records.lines import Found, Header, Line
+from ..records.lines import End, Found, Header, Line
 from ..records.reader import read_header
 from ..records.writer import RecordWriter
-from ..terms import Code
+from ..terms import Code, RunState
 
 __all__ = ["Journal", "append_to_record"]
 
 _MAX_SPIKES = 20
+_MAX_FINDINGS = 100  # that are carried into a new file
 
 
 def append_to_record(path: Path, line: Line) -> None:
@@ -34,6 +35,7 @@ class Journal:
         self.findings: list[Finding] = []
         self.writer: RecordWriter | None = None
         self._command = command
+        self._earlier_file: Path | None = None
         self._waiting: list[tuple[Line, float]] = []
 
     def open(self, log_dir: str, header: Header) -> RecordWriter:
@@ -42,6 +44,22 @@ class Journal:
         while self._waiting:
             self.writer.add(*self._waiting.pop(0))
         return self.writer
+
+    def continue_in_new_file(self, header: Header) -> RecordWriter:
+        """End this file and delete the one before it. The latest findings are repeated, so that `report` shows them."""
+        old = self.writer
+        assert old
+        writer = RecordWriter.create(str(old.path.parent), header)
+        self.findings = self.findings[-_MAX_FINDINGS:]
+        for finding in self.findings:
+            writer.add(Found(finding))
+        self.writer = writer
+        old.add(End(RunState.FINISHED))
+        old.close()
+        if self._earlier_file:
+            self._earlier_file.unlink(missing_ok=True)
+        self._earlier_file = old.path
+        return writer
 
     def add(self, line: Line) -> None:
         if self.writer:

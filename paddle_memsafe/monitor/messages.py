@@ -40,7 +40,7 @@ class Origin(NamedTuple):
 
 @dataclass(frozen=True)
 class GuardedCodeLoaded:
-    """The script has imported code that the guards cover."""
+    """The script has imported or run code that the guards cover."""
 
 
 @dataclass(frozen=True)

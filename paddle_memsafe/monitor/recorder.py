@@ -55,10 +55,12 @@ class Loaders(Protocol):
 class Recorder:
     """Writes a line as each step begins, samples memory inside steps from a thread, and reports what it finds.
 
-    No method raises. After `stop`, `start` continues the same file.
+    No method raises. After `stop`, `start` continues the same file. A file that reaches `max_file_bytes` is ended and a
+    new one begun, and only the last two are kept.
     """
 
-    def __init__(self, log_dir: str, source: str, loaders: Loaders) -> None:
+    def __init__(self, log_dir: str, source: str, loaders: Loaders, max_file_bytes: int | None = None) -> None:
+        self._max_file_bytes = max_file_bytes
         self.journal = Journal(sys.argv)
         self.roots: dict[str, object] = {}
         """Named objects from which a leak's holder is sought, before the calling code's variables."""
@@ -78,6 +80,10 @@ class Recorder:
         self._stepped_at = 0.0
         self._analysed_at = 0.0
         self._scalars_written_at = 0.0
+
+    @property
+    def current_step(self) -> Step | None:
+        return self._step
 
     @never_raises
     def start(self) -> None:
@@ -125,14 +131,14 @@ class Recorder:
         self.journal.report(finding, already_logged)
 
     @never_raises
-    def explain(self, error: BaseException) -> None:
-        """Write the post-mortem, if `error` is about memory or a dead worker."""
+    def explain(self, error: BaseException, step: Step | None = None) -> None:
+        """Write the post-mortem, if `error` is about memory or a dead worker. It came in `step`, or the current one."""
         writer = self.journal.writer
         if not writer or not is_first_sighting(error, observer=str(writer.path)):
             return
         already_logged = not is_first_sighting(error)
         self._read_messages()
-        if finding := explain_error(error, self._step, self._steps.read(), self._system, self.journal.findings):
+        if finding := explain_error(error, step or self._step, self._steps.read(), self._system, self.journal.findings):
             self.journal.report(finding, already_logged)
 
     @never_raises
@@ -181,6 +187,12 @@ class Recorder:
         if writer.working:
             log.info(f"recording to {writer.path.parent}")
 
+    def _begin_new_file_if_full(self) -> None:
+        writer = self.journal.writer
+        if writer and self._max_file_bytes and writer.size >= self._max_file_bytes:
+            header = Header.of(psutil.Process(), self._source, time.time(), sys.argv)
+            self._channel.send(RecordStarted(self._pid, str(self.journal.continue_in_new_file(header).path)))
+
     def _at_exit(self) -> None:
         self.stop(getattr(sys, "last_value", None))
 
@@ -194,6 +206,7 @@ class Recorder:
             if polls % _POLLS_PER_HOST_READ == 0:
                 self._system.sample_devices()
                 self._read_messages()
+                self._begin_new_file_if_full()
             if polls % _POLLS_PER_WORKER_READ == 0:
                 self._system.sample_workers(self._loaders.worker_pids())
                 if tick := self._system.tick_if_due(own):

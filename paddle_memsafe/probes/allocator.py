@@ -1,4 +1,4 @@
-"""Paddle's own count of its tensors' bytes. Peaks are never reset: the trainers log them as `max_mem`."""
+"""Paddle's own count of its tensors' bytes. GPU peaks are never reset: the trainers log them as `max_mem`."""
 
 from __future__ import annotations
 
@@ -19,13 +19,14 @@ _GPU_RESERVED = Series.GPU_RESERVED
 class Allocator:
     """Reads the Paddle that the script has imported, and never imports one itself."""
 
-    def __init__(self, paddle: ModuleType) -> None:
+    def __init__(self, paddle: ModuleType, device_name: str | None = None) -> None:
+        """By default the device is the one that Paddle computes on."""
         self._paddle = paddle
         self._cuda = paddle.device.cuda
         core = paddle.framework.core  # the one name for it that Paddle 2.5 (`fluid.core`) shares with later releases
         self._host_now = core.host_memory_stat_current_value
         self._host_highest = core.host_memory_stat_peak_value
-        self.device_name: str = paddle.get_device()
+        self.device_name: str = device_name or paddle.get_device()
         """Such as `cpu`, `gpu:0` or `npu:1`."""
         kind, _, index = self.device_name.partition(":")
         self.series: Series | None = {"cpu": _CPU, "gpu": _GPU}.get(kind)
@@ -63,6 +64,11 @@ class Allocator:
         if self.gpu is not None:
             highest[_GPU] = self._cuda.max_memory_allocated(self.gpu)
         return highest
+
+    def reset_host_peak(self) -> None:
+        """No trainer logs this one. Paddle 2 cannot reset it."""
+        if reset := getattr(self._paddle.framework.core, "host_memory_stat_reset_peak_value", None):
+            reset("Allocated", 0)
 
     def gpu_total(self) -> int:
         """The size of the card, or of the MIG slice, that Paddle computes on."""

@@ -26,6 +26,8 @@ class RecordWriter:
 
     def __init__(self, path: Path, started: float) -> None:
         self.path = path
+        self.size = 0
+        """The bytes that this object has written."""
         self._started = started
         self._file: BinaryIO | None = None
         self._failed = False
@@ -108,6 +110,7 @@ class RecordWriter:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 self._file = self.path.open("ab", buffering=0)
             written = self._file.write(data)
+            self.size += written
             if written < len(data):  # the disk has just filled; asking again raises the reason
                 self._file.write(data[written:])
         except (OSError, ValueError) as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 from ..findings import Finding, log_finding
 from ..log import Notices, log
@@ -12,6 +13,9 @@ from ..monitor.command import run_command
 from ..monitor.messages import LoaderFinding, Origin, Unprotected
 from ..terms import Code, Severity
 from .open_loops import OpenLoops
+
+if TYPE_CHECKING:
+    from ..monitor.recorder import Recorder
 
 __all__ = ["DEFAULT_FIX", "Reporter"]
 
@@ -23,6 +27,8 @@ class Reporter:
     def __init__(self, notices: Notices, loops: OpenLoops) -> None:
         self._notices = notices
         self._loops = loops
+        self.default_recorder: Recorder | None = None
+        """Takes the findings that are made outside any loop, in a service."""
         self._unrecorded: list[Finding] = []
         self._silenced_codes: set[str] = set()
         self._last_status = ""
@@ -31,6 +37,7 @@ class Reporter:
         """Log a finding, and put it in the record of the calling code's loop, or else in the next record."""
         log_finding(finding.for_command(sys.argv))
         recorders = {loop.recorder for loop in self._loops.innermost() if loop.recorder}
+        recorders = recorders or set(filter(None, [self.default_recorder]))
         for recorder in recorders:
             recorder.report(finding, already_logged=True)
         if not recorders:

@@ -17,6 +17,7 @@ from ..text import named_encoding
 from .checks.memory import Limits
 from .checks.splits import Progress, SplitResult, scan_split
 from .frontends import spec_for_config
+from .frontends.deployed import Deployment, describe_deployment
 from .frontends.folder import spec_for_folder
 from .labels import LabelFormat, Source
 from .spec import ScanSpec
@@ -45,6 +46,10 @@ def scan_dataset(
     device: str | None = None,
     split: str = "all",
     encoding: str | None = None,
+    model: str | None = None,
+    paddleocr: int = 3,
+    limit_side_len: int | None = None,
+    limit_type: str | None = None,
 ) -> list[Finding]:
     """Scan a config's data sets, or a folder of images, and return the findings, the worst first.
 
@@ -52,7 +57,10 @@ def scan_dataset(
     Training steps are not estimated, so an empty list does not mean that the batch fits.
     Raises MemSafeError if there is nothing that can be scanned.
     """
-    spec = make_spec(config, options, images=images, labels=labels, split=split, encoding=encoding)
+    deployment = Deployment(model, paddleocr, limit_side_len, limit_type) if model else None
+    spec = make_spec(
+        config, options, images=images, labels=labels, split=split, encoding=encoding, deployment=deployment
+    )
     return run_scan(spec, find_limits(spec, budget, device)).findings
 
 
@@ -65,10 +73,13 @@ def make_spec(
     split: str = "all",
     encoding: str | None = None,
     trainer_words: Sequence[str] = (),
+    deployment: Deployment | None = None,
 ) -> ScanSpec:
     """`trainer_words` are the script and flags of a command line that was pasted after `scan`."""
     if split not in (Phase.TRAIN, Phase.EVAL, "all"):
         raise MemSafeError(f"unknown split {split!r}; {did_you_mean(split, ['train', 'eval', 'all'])}")
+    if deployment and config is not None:
+        raise MemSafeError("a config names its own model, so --model goes only with --images")
     encoding = named_encoding(encoding).name if encoding else None
     if config is not None and images is None and labels is None:
         spec = spec_for_config(config, options, trainer_words, [Phase.TRAIN, Phase.EVAL] if split == "all" else [split])
@@ -78,7 +89,10 @@ def make_spec(
         return spec
     if config is None and images is not None and not options and not trainer_words:
         label_path = None if labels is None else str(labels)
-        return spec_for_folder(Source(LabelFormat.NONE, str(images), label_path, encoding=encoding))
+        spec = spec_for_folder(Source(LabelFormat.NONE, str(images), label_path, encoding=encoding))
+        if deployment:
+            describe_deployment(spec, deployment)
+        return spec
     unknown = f"unrecognized arguments: {' '.join(trainer_words)}; " if trainer_words else ""
     raise MemSafeError(
         f"{unknown}give either a config (-c CONFIG [-o K=V ...]) or a folder (--images DIR [--labels FILE])"
@@ -123,7 +137,7 @@ def run_scan(spec: ScanSpec, limits: Limits, progress: Progress = lambda source,
 
 
 def _not_estimated(spec: ScanSpec) -> list[str]:
-    gaps = ["the memory of training steps"]
+    gaps = [] if all(split.is_exported for split in spec.splits) else ["the memory of training steps"]
     for split in spec.splits:
         if not split.network and not split.mask_head and (split.name == Phase.EVAL or not spec.trainer):
             gaps.append("the memory of evaluation steps")

@@ -46,6 +46,10 @@ class Split:
     resize: ResizeRule | None = None
     resize_option: Callable[[int], str] | None = None
     """The `-o` word that limits the input's long side, for a network whose output cannot be tiled."""
+    own_fix: Callable[[int], Fix] | None = None
+    """Where there is no trainer's command: the fix for an input that is too large, given the longest side that fits."""
+    is_exported: bool = False
+    """Whether the network is an exported program, which cannot run in bands."""
     batch_size: int = 1
     trains: bool = False
     """Whether targets are made from its labels."""

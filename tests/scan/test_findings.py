@@ -266,3 +266,27 @@ def test_the_floor_of_the_exact_method(ocr, mode, budget, severities):
     findings = scan("-c", "job.yml", "--split", "eval", "--device", "cpu", "--budget", budget)["findings"]
     assert [finding["severity"] for finding in findings] == severities
     assert all(finding["bytes_in_bands"] == pytest.approx(450 * 3120 * 4208, rel=0.02) for finding in findings)
+
+
+@pytest.mark.parametrize(
+    ("words", "size", "shape", "fix"),
+    [
+        (
+            ["server-det"],
+            (3000, 6000),
+            [1984, 4000],
+            'PaddleOCR(text_det_limit_side_len=512, text_det_limit_type="max")',
+        ),
+        (["mobile-det"], (2000, 2000), None, None),
+        (["mobile-det", "--paddleocr", "2"], (3000, 6000), None, None),
+        (["mobile-det", "--paddleocr", "2", "--limit-type", "min"], (20, 4000), [960, 192000], "PaddleOCR(det_limit"),
+        (["mobile-rec", "--paddleocr", "2"], (12, 12000), [48, 48000], "Cut the line"),
+        (["server-rec"], (12, 12000), None, None),
+    ],
+)
+def test_a_folder_that_a_deployed_model_will_read(tmp_path, words, size, shape, fix):
+    (tmp_path / "a.jpg").write_bytes(claiming(size))
+    output = as_json("scan", "--images", tmp_path, "--device", "cpu", "--budget", "2GiB", "--model", *words)
+    assert [finding["input_shape"] for finding in output["findings"]] == ([shape] if shape else [])
+    assert all(fix in finding["fix"] for finding in output["findings"])
+    assert "training" not in output["verdict"]

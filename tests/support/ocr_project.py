@@ -66,6 +66,15 @@ def text_page(rng, size):
     return page, boxes
 
 
+def sparse_text_page(size, lines, seed=0):
+    """A white page with a few lines of 20 to 40 px, evenly spread from top to bottom."""
+    rng, page = np.random.default_rng(seed), Image.new("RGB", size[::-1], "white")
+    for y in np.linspace(10, size[0] - 60, lines):
+        font, words = ImageFont.load_default(int(rng.integers(20, 41))), " ".join(rng.choice(WORDS, rng.integers(1, 4)))
+        ImageDraw.Draw(page).text((rng.integers(5, max(6, size[1] - 500)), y), words, "black", font)
+    return page
+
+
 def write_pages(folder, sizes, draw=bars, seed=0):
     """Write `N.png` for each (height, width), and `labels.txt`."""
     rng = np.random.default_rng(seed)

@@ -27,7 +27,7 @@ def current_memory() -> MemorySource:
     return memory_source(allocator.device_name, allocator)
 
 
-def peak_of(call: Callable[[], Any]) -> int | None:
+def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int | None:
     """The most that `call` adds to Paddle's allocator, with a margin on a GPU.
 
     A `Meter` follows the operators that Python calls. A thread also polls the count, to see inside an exported program
@@ -38,7 +38,7 @@ def peak_of(call: Callable[[], Any]) -> int | None:
     """
     import paddle
 
-    allocator = Allocator(paddle)
+    allocator = allocator or Allocator(paddle)
     series = allocator.series
     if series is None:
         warn_once(

@@ -139,7 +139,7 @@ class NetworkCall:
             batch=self.image.shape[0],
             size=self.size,
             run=self.run,
-            measure=self._measure,
+            measure=lambda side: self.measure((side, side)),
             assumed=assumed,
             bands=_Bands(self, knowledge),
             run_tiled=run_tiled,
@@ -160,8 +160,9 @@ class NetworkCall:
         template = with_leaves(self.arguments, values)
         return lambda: run(with_leaves(template, values))  # new containers each time, since a network may change them
 
-    def _measure(self, side: int) -> int | None:
-        run = self.blank_run((side, side))
+    def measure(self, size: tuple[int, int]) -> int | None:
+        """The peak bytes for one blank image of this height and width, or None if that is not known."""
+        run = self.blank_run(size)
         try:
             with experimenting(self.network):
                 peak = peak_of(run)

@@ -1,12 +1,12 @@
 """PaddleOCR."""
 
 from ...runtime import Runtime
-from . import coverage, loading, oversize, program, targets
+from . import inference, loading, oversize, program, targets
 
 __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
     runtime.patcher.install(
-        [*coverage.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]
+        [*inference.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]
     )

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from ...runtime import Patch, is_on, report_unprotected, when_on
+from ...runtime import is_on, report_unprotected
 
-__all__ = ["PATCHES", "check_model"]
+__all__ = ["check_model"]
 
-# Detectors are guarded. Recognisers and classifiers get single text lines, which their configs resize to a small size.
+# Detectors and recognisers are guarded. Classifiers get single text lines, which their configs resize to a small size.
 _NEEDS_NO_WARNING = (None, "det", "rec", "cls")
 
 
@@ -22,17 +22,3 @@ def check_model(config: Mapping[str, Any]) -> None:
             "so an input that does not fit in memory is neither tiled nor scaled down.",
             "None is needed if memory suffices. Otherwise lower the image size in the config's Eval transforms.",
         )
-
-
-def _create_predictor(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    report_unprotected(
-        "PaddleOCR() and the scripts in tools/infer/ run exported models, which no guard covers.",
-        "None is needed if memory suffices. Otherwise lower det_limit_side_len, with det_limit_type set to max.",
-    )
-    return stock(*args, **kwargs)
-
-
-PATCHES = [
-    Patch(module, "create_predictor", "...", _create_predictor, "exported models", when_on("enable"), optional=True)
-    for module in ("tools.infer.utility", "paddleocr.tools.infer.utility")
-]

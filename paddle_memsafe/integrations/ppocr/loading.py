@@ -5,12 +5,10 @@ from __future__ import annotations
 import copy
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
-from ...costs import Network, is_blown_up
 from ...findings import Finding
-from ...guards.tiles import capped_size
+from ...guards.resize_limit import ALWAYS_ALLOWED, ResizeLimits
 from ...log import log
 from ...monitor.channel import Channel
 from ...monitor.messages import InputCapped, SampleReplaced
@@ -27,10 +25,7 @@ from ..samples import sample_name
 from ..tally import Event
 from .run import ocr_run
 
-__all__ = ["PATCHES", "report_sample", "set_limits"]
-
-_PREPARING = 64  # bytes a pixel: normalising, collating and queueing each hold float32 copies
-_ALWAYS_ALLOWED = 4_000_000  # pixels. A resize to no more than this is never changed
+__all__ = ["PATCHES", "report_sample", "set_limits", "with_fixed_size"]
 
 
 def report_sample(code: Code, message: str, sample: SampleName | None) -> None:
@@ -39,62 +34,36 @@ def report_sample(code: Code, message: str, sample: SampleName | None) -> None:
     current().reporter.report_from_loader(finding, current().origin())
 
 
-@dataclass(frozen=True)
-class _Limits:
-    """What a resize must respect. A worker cannot read the GPU, so the trainer's process works this out."""
-
-    host: Allowance
-    workers: int
-    device: Allowance
-    network: Network
-
-    @classmethod
-    def now(cls, workers: int = 0) -> _Limits:
-        network = detector_of(Config(dict(ocr_run().config)))
-        return cls(allowance(HostMemory()), workers, allowance(current_memory(), settings().budget), network)
-
-    @property
-    def host_pixels(self) -> int:
-        """The most that a worker can prepare."""
-        return self.host.per_worker(self.workers) // _PREPARING
-
-    @property
-    def network_pixels(self) -> int:
-        """About how many the network can take whole."""
-        return self.network.pixels_within(self.device.device, self.device.bytes)
-
-    def exceeded_by(self, pixels: int) -> tuple[Allowance, int]:
-        """The allowance that an input of this size does not fit in, and the bytes that it needs there."""
-        if pixels > self.host_pixels:
-            return replace(self.host, bytes=self.host.per_worker(self.workers)), pixels * _PREPARING
-        return self.device, self.network.peak(self.device.device, pixels)
+def _limits(workers: int = 0) -> ResizeLimits:
+    network = detector_of(Config(dict(ocr_run().config)))
+    return ResizeLimits(allowance(HostMemory()), allowance(current_memory(), settings().budget), network, workers)
 
 
 def set_limits(loader: Any) -> None:
-    """Give the loader's resize its limits, before workers copy it."""
+    """Give the loader's resize its limits, before workers copy it. A worker could not read the GPU."""
     for op in getattr(getattr(loader, "dataset", None), "ops", ()):
         if type(op).__name__ == "DetResizeForTest":
-            op.memsafe_limits = _Limits.now(getattr(loader, "num_workers", 0))
+            op.memsafe_limits = _limits(getattr(loader, "num_workers", 0))
+
+
+def with_fixed_size(resize: Any, size: tuple[int, int]) -> Any:
+    """A copy of a `DetResizeForTest` that gives every image this height and width."""
+    resize = copy.copy(resize)
+    resize.resize_type, resize.keep_ratio, resize.image_shape = 1, False, size
+    return resize
 
 
 def _resize(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
     source = data["image"].shape[:2]
     size = det_resize_for_test(source, vars(self))
-    pixels = size[0] * size[1]
-    if pixels <= _ALWAYS_ALLOWED:
+    if size[0] * size[1] <= ALWAYS_ALLOWED or hasattr(self, "memsafe_is_limited"):
         return stock(self, data)
-    limits = getattr(self, "memsafe_limits", None) or _Limits.now()
-    max_pixels = limits.host_pixels
-    # Enlarging that much adds nothing to read, so it is not worth the time, unless the exact result was asked for.
-    if is_blown_up(source, size) and settings().oversize is not Oversize.BAND:
-        max_pixels = min(max_pixels, max(limits.network_pixels, _ALWAYS_ALLOWED, source[0] * source[1]))
-    if pixels <= max_pixels:
+    limits = getattr(self, "memsafe_limits", None) or _limits()
+    limited = limits.limited_size(source, size, settings().oversize)
+    if limited is None:
         return stock(self, data)
-    _report_or_refuse_cap(data, size, *limits.exceeded_by(pixels))
-    fixed_size = copy.copy(self)
-    fixed_size.resize_type, fixed_size.keep_ratio = 1, False
-    fixed_size.image_shape = capped_size(size, max(max_pixels, _ALWAYS_ALLOWED))
-    return stock(fixed_size, data)
+    _report_or_refuse_cap(data, size, *limits.exceeded_by(size))
+    return stock(with_fixed_size(self, limited), data)
 
 
 def _report_or_refuse_cap(data: dict[str, Any], size: tuple[int, int], allowed: Allowance, needed: int) -> None:

@@ -23,9 +23,10 @@ from ...settings import Oversize
 from ...terms import Refusal
 from ..paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
 from ..tally import Event
+from .long_lines import guard_recogniser
 from .run import ocr_run
 
-__all__ = ["PATCHES", "guard_model", "is_detection"]
+__all__ = ["PATCHES", "guard_model", "is_detection", "with_scale"]
 
 _STITCHABLE = ("DBPostProcess", "DistillationDBPostProcess")
 _MAX_CAPPED_OUTPUTS = 16
@@ -121,12 +122,17 @@ def _call_post_process(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     call = inspect.signature(stock).bind(*args, **kwargs)
     _, predictions, shape_list, *_ = [*call.arguments, None, None]
     scale = _take_scale(call.arguments.get(predictions or ""))
-    if scale and shape_list:
-        shapes = to_numpy(call.arguments[shape_list]).astype(np.float64)
-        # Rows are source height and width, then two ratios; CT's are the source's shape, then the input's.
-        shapes[:, slice(2, 4) if shapes.shape[1] == 4 else slice(3, 5)] *= scale
-        call.arguments[shape_list] = shapes
+    if shape_list:
+        call.arguments[shape_list] = with_scale(call.arguments[shape_list], scale)
     return stock(*call.args, **call.kwargs)
+
+
+def with_scale(shapes: Any, scale: tuple[float, float] | None) -> Any:
+    """`shapes` has a row for each image: its height and width, then two ratios. CT's has its shape, then the input's."""
+    if scale:
+        shapes = to_numpy(shapes).astype(np.float64)
+        shapes[:, slice(2, 4) if shapes.shape[1] == 4 else slice(3, 5)] *= scale
+    return shapes
 
 
 def _take_scale(predictions: Any) -> tuple[float, float] | None:
@@ -170,6 +176,8 @@ def _build_model(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     model = stock(*args, **kwargs)
     if is_detection():
         guard_model(model)
+    elif (ocr_run().config.get("Architecture") or {}).get("model_type") == "rec":
+        guard_recogniser(model)
     return model
 
 

@@ -7,7 +7,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...costs import DENSE_TRUTH, UNKNOWN_HEAD, Network, border_map_bytes, is_blown_up, paste_bytes, rle_bytes
+from ...costs import (
+    DENSE_TRUTH,
+    LINE_ATTENTION,
+    UNKNOWN_HEAD,
+    Network,
+    border_map_bytes,
+    is_blown_up,
+    paste_bytes,
+    rle_bytes,
+)
 from ...settings import Oversize, Paste, Targets
 from ...sizes import GIB, format_bytes
 from ...terms import Code, DeviceKind, Severity
@@ -21,6 +30,7 @@ __all__ = ["Limits", "MemoryChecks", "TooManyBoxes"]
 
 _DECODING_BYTES = 6  # a pixel: the decoded image, and its copy in RGB order
 _HUGE_IMAGE = 10**8
+_USUAL_LONG_SIDE = 1344  # in PaddleDetection
 
 
 @dataclass(frozen=True)
@@ -112,9 +122,10 @@ class MemoryChecks:
         split, limits, network = self._split, self._limits, self._split.network
         assert network and split.resize
         pixels = shape[0] * shape[1] * split.batch_size
-        needed = network.peak(limits.device, pixels)
+        needed = network.peak(limits.device, pixels) + int(network.reads_lines * LINE_ATTENTION * shape[1] ** 2)
         in_bands, mode = network.peak_in_bands(limits.device, pixels), self._spec.guard("oversize")
         fits, bands_fit, blown_up = needed <= limits.budget, in_bands <= limits.budget, is_blown_up(size, shape)
+        blown_up &= not network.reads_lines
         if fits and (not blown_up or mode != Oversize.OFF):
             return needed, None, None
         is_asked_for = mode == Oversize.CAP or (mode == Oversize.TILE and not split.resize_option)
@@ -135,7 +146,9 @@ class MemoryChecks:
             message += self._spec.caveat
             is_sure = not fits
         fallback = "scaled down" if split.resize_option or blown_up else "cut into tiles"
-        if bands_fit and not blown_up:
+        if split.is_exported:
+            message += f" Protected, it is {'squeezed' if network.reads_lines else fallback}, which is not exact."
+        elif bands_fit and not blown_up:
             message += f" Protected, it runs in bands, with the same result, in as little as {format_bytes(in_bands)}."
         else:
             message += f" Protected, it is {fallback}, which is not exact. Bands would need {format_bytes(in_bands)}."
@@ -144,19 +157,21 @@ class MemoryChecks:
             fix = Fix(f"For the exact result, give it {format_bytes(in_bands)}. Otherwise no change is needed.")
             needed, is_sure = limits.budget, False
         if split.resize_option and not bands_fit:
-            fix = self._spec.fix_with(split.resize_option(self._longest_side(network)))
+            fix = self._spec.fix_with(split.resize_option(min(self._longest_side(network), _USUAL_LONG_SIDE)))
+        if split.own_fix:
+            fix = split.own_fix(self._longest_side(network))
         if split.resize.unknown:
             message += f" That is so only if {', '.join(split.resize.unknown)} does not make it smaller."
             is_sure = False
         details = {**fix.details, "input_shape": list(shape), "largest_tensor": network.largest * pixels}
-        details["bytes_in_bands"] = in_bands
+        details["bytes_in_bands"] = None if split.is_exported else in_bands
         severity = Severity.ERROR if is_sure else Severity.WARNING
         return needed, None, Fault(Code.INPUT_TOO_LARGE, severity, message, Fix(fix.text, details), needed)
 
     def _longest_side(self, network: Network) -> int:
-        """Of a square input that fits, and no more than the usual 1344."""
+        """Of a square input that fits."""
         pixels = network.pixels_within(self._limits.device, self._limits.budget) // self._split.batch_size
-        return max(32, min(math.isqrt(pixels) // 128 * 128, 1344))
+        return max(32, math.isqrt(pixels) // 128 * 128)
 
     def _far_polygon(self, sample: Sample, source: Source, path: str, size: Size) -> Checked:
         nothing = Estimate(0, Site.BORDER_MAP, path, size, sample.instances or 0)

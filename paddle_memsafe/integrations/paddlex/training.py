@@ -8,18 +8,14 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..runtime import Patch, Runtime, current, report_unprotected, settings
-from ..runtime.children import protected_environment
-from ..runtime.layers import SET_VARIABLE
-from ..settings import Settings
+from ...runtime import Patch, current, report_unprotected, settings
+from ...runtime.children import protected_environment
+from ...runtime.layers import SET_VARIABLE
+from ...settings import Settings
 
-__all__ = ["install"]
+__all__ = ["PATCHES"]
 
 _GUARDED_APIS = {"PaddleDetection_api", "PaddleOCR_api"}  # the packages of PaddleX's runners for these trainers
-
-
-def install(runtime: Runtime) -> None:
-    runtime.patcher.install(_PATCHES)
 
 
 def _run_cmd(
@@ -54,6 +50,6 @@ def _with_absolute_log_dir(values: Mapping[str, Any]) -> Mapping[str, Any]:
     return {**values, "log_dir": os.path.abspath(log_dir)} if log_dir else values
 
 
-_PATCHES = [
+PATCHES = [
     Patch("paddlex.repo_apis.base.runner", "BaseRunner.run_cmd", "self cmd env ...", _run_cmd, "PaddleX's trainers"),
 ]

@@ -1,0 +1,79 @@
+"""Runs an exported text detector within the budget. Such a program cannot run in bands, so `auto` tiles."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from ...costs import SERVER_DETECTOR
+from ...guards.oversize import Adjustment, Forward, Outcome
+from ...guards.resize_limit import ALWAYS_ALLOWED, ResizeLimits
+from ...guards.tiles import run_tiled
+from ...log import log
+from ...probes.budget import allowance
+from ...probes.host import HostMemory
+from ...runtime import settings
+from ...runtime.service import service
+from ...settings import Oversize
+from ...terms import Refusal
+from .predictors import Predictor, RunModel
+
+__all__ = ["detect", "input_name", "limited_resize"]
+
+
+def input_name() -> str:
+    sample = service().sample
+    return "An image" if sample is None else str(sample)
+
+
+def limited_resize(predictor: Predictor, source: tuple[int, int], size: tuple[int, int]) -> tuple[int, int] | None:
+    """The size to use in place of `size`, if an image of `source` must not be enlarged that far. That is logged."""
+    mode = settings().oversize
+    if size[0] * size[1] <= ALWAYS_ALLOWED or not settings().is_on("oversize"):
+        return None
+    limits = ResizeLimits(allowance(HostMemory()), allowance(predictor.memory, settings().budget), SERVER_DETECTOR)
+    limited = limits.limited_size(source, size, mode)
+    if limited is None:
+        return None
+    problem = f"{input_name()} ({source[1]}x{source[0]}) would be resized to {size[1]}x{size[0]}"
+    if mode in (Oversize.ERROR, Oversize.BAND):
+        allowed, needed = limits.exceeded_by(size)
+        raise allowed.exceeded(f"{problem}, and memsafe.oversize is {mode}", needed, Refusal.NOT_ALLOWED)
+    log.warning(f"{problem}, which does not fit in memory. It was capped at {limited[1]}x{limited[0]}")
+    return limited
+
+
+def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchable: bool) -> Outcome[list[np.ndarray]]:
+    """The detector's outputs for `x`. `is_stitchable`: each is a map of the input's size, as DB's is."""
+    service().begin_step(x.shape)
+    run = functools.partial(predictor.run, run_model)
+    if not settings().is_on("oversize"):
+        return Outcome(run(x))
+    forward = Forward(
+        sample=input_name(),
+        batch=len(x),
+        size=(x.shape[2], x.shape[3]),
+        run=lambda: run(x),
+        measure=lambda side: predictor.measure(run_model, x.shape[1], (side, side)),
+        run_tiled=functools.partial(_run_tiled, run, x) if is_stitchable else None,
+        run_scaled=lambda size: run(scaled_down(x, size)),
+    )
+    outcome = predictor.guard.run(forward, settings().oversize, settings().budget)
+    if outcome.adjustment is not Adjustment.NONE:
+        log.info(f"{forward} does not fit in memory, so it was {outcome.adjustment}; that is not exact")
+    return outcome
+
+
+def _run_tiled(run: RunModel, x: np.ndarray, max_pixels: int) -> list[np.ndarray]:
+    def predict(rows: slice, columns: slice) -> dict[int, np.ndarray]:
+        return dict(enumerate(run(np.ascontiguousarray(x[:, :, rows, columns]))))
+
+    return list(run_tiled(predict, (x.shape[2], x.shape[3]), max_pixels).values())
+
+
+def scaled_down(x: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """By area, so that thin strokes fade instead of dropping out."""
+    import cv2
+
+    return np.array([[cv2.resize(plane, size[::-1], interpolation=cv2.INTER_AREA) for plane in image] for image in x])

@@ -1,0 +1,145 @@
+"""One Paddle Inference predictor: its device, its guard, and the memory that it keeps between calls."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from ...guards.lines import LineCost
+from ...guards.oversize import OversizeGuard
+from ...guards.sharing import BudgetGate
+from ...probes.allocator import Allocator
+from ...probes.budget import memory_source
+from ...probes.heap import trim_heap
+from ...probes.process import OwnMemory
+from ...runtime import current
+from ...runtime.service import service
+from ...shortages import shortage_of
+from ...sizes import MIB
+from ...terms import Series
+from ..paddle.measuring import peak_of
+
+__all__ = ["Predictor", "RunModel", "predictor_for"]
+
+RunModel = Callable[[np.ndarray], list[np.ndarray]]
+"""Runs a predictor on a `[batch, channels, height, width]` array, and returns its outputs."""
+
+_WORTH_RETURNING = 96 * MIB  # less than this is not worth the time that the next call needs to get it again
+
+
+class Predictor:
+    """`native` is Paddle's predictor, and `device` a name such as `cpu` or `gpu:1`."""
+
+    def __init__(self, native: Any, device: str) -> None:
+        import paddle
+
+        self._native = weakref.ref(native)
+        self._allocator = Allocator(paddle, device)
+        self._lock = threading.RLock()  # Paddle's predictor keeps its inputs and outputs in itself
+        self.memory = memory_source(device, self._allocator)
+        self.guard = OversizeGuard(self.memory, current().state(BudgetGate))
+        self.line_cost: LineCost | None = None
+        self._last_shape: tuple[int, ...] = ()
+
+    def run(self, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
+        """Run it for one thread at a time. If memory runs out, what it had allocated is freed."""
+        with service().call() as call, self._lock:
+            call.when_done[_Leftovers] = current().state(_Leftovers).return_if_large
+            if x.shape != self._last_shape:  # oneDNN would keep a set of tensors for each shape
+                self._clear_tensors()
+            self._last_shape = x.shape
+            try:
+                return _run_in_sound_thread(run_model, x)
+            except Exception as error:
+                if shortage_of(error):
+                    self.release()
+                raise
+
+    def measure(self, run_model: RunModel, channels: int, size: tuple[int, int]) -> int | None:
+        """The peak bytes for one blank input, or None if that is not known.
+
+        Paddle 3 holds Python's lock while a predictor runs, so no thread can watch it. On a CPU the peak counter is
+        read instead, and on a GPU what the allocator has had to reserve.
+        """
+        with self._lock:
+            self.release()  # or it would reuse the tensors of an earlier call
+            self._allocator.reset_host_peak()
+            reserved = self.gpu_reserved()
+            try:
+                blank = np.zeros((1, channels, *size), np.float32)
+                peak = peak_of(lambda: _run_in_sound_thread(run_model, blank), self._allocator)
+                return None if peak is None else max(peak, self.gpu_reserved() - reserved)
+            except Exception as error:
+                if shortage_of(error):
+                    raise
+                return None  # the model takes only one size
+            finally:
+                self.release()
+
+    def release(self) -> None:
+        """Free the tensors that it keeps from its largest call so far, unless another thread is using it."""
+        native = self._native()
+        if native is not None and self._lock.acquire(blocking=False):
+            try:
+                native.clear_intermediate_tensor()
+                if self._allocator.gpu is not None:
+                    native.try_shrink_memory()
+                    self._allocator.release_cache()
+            finally:
+                self._lock.release()
+
+    def _clear_tensors(self) -> None:
+        if native := self._native():
+            native.clear_intermediate_tensor()
+
+    def gpu_reserved(self) -> int:
+        return self._allocator.sizes().get(Series.GPU_RESERVED, 0)
+
+
+class _Compiler(threading.local):
+    has_failed = False
+
+
+def _run_in_sound_thread(run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
+    """Once oneDNN's compiler has run out of memory in a thread, it fails there for good. Another thread then runs it."""
+    compiler = current().state(_Compiler)
+    if compiler.has_failed:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(run_model, x).result()
+    try:
+        return run_model(x)
+    except RuntimeError as error:
+        compiler.has_failed = "could not create a primitive" in str(error)
+        raise
+
+
+class _Leftovers:
+    """Gives back what calls have left behind: intermediate tensors, the allocator's cache and freed heap."""
+
+    def __init__(self) -> None:
+        self.by_native: weakref.WeakKeyDictionary[Any, Predictor] = weakref.WeakKeyDictionary()
+        self._own = OwnMemory()
+        self._level = self._own.rss()
+        """What was held after the last release."""
+
+    def return_if_large(self) -> None:
+        predictors = list(self.by_native.values())
+        if self._held(predictors) - self._level > _WORTH_RETURNING:
+            for predictor in predictors:
+                predictor.release()
+            trim_heap()
+            self._level = self._held(predictors)
+        self._level = min(self._level, self._held(predictors))
+
+    def _held(self, predictors: list[Predictor]) -> int:
+        return self._own.rss() + max((predictor.gpu_reserved() for predictor in predictors), default=0)
+
+
+def predictor_for(native: Any, device: str) -> Predictor:
+    known = current().state(_Leftovers).by_native
+    return known.get(native) or known.setdefault(native, Predictor(native, device))

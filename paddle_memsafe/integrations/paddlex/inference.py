@@ -1,0 +1,164 @@
+"""PaddleX's text detector and recogniser, in whichever pipeline they are.
+
+Each has a method `process`, which prepares a batch, calls a runner with `x=[array]`, and post-processes the arrays that
+come back. Here `process` runs on a copy of the object whose runner goes through the guard.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ...guards.lines import LineCost
+from ...runtime import Patch, is_on, report_unprotected, when_on
+from ...runtime.service import service
+from ...scan.frontends.ppocr.transforms import det_resize_for_test
+from ..deployed.detection import detect, limited_resize, scaled_down
+from ..deployed.predictors import Predictor, RunModel, predictor_for
+from ..deployed.recognition import Recogniser
+
+__all__ = ["PATCHES"]
+
+_PADDLE_RUNNERS = ("PaddleStaticRunner", "PaddleInfer")  # the second is its name up to 3.3
+_DONE = object()
+
+
+def _predictor_of(runner: Any) -> Predictor | None:
+    """None, with a warning, if the back end is not covered."""
+    options = getattr(runner, "_config", None) or vars(getattr(runner, "_option", runner)).get("_cfg", {})
+    if type(runner).__name__ not in _PADDLE_RUNNERS:
+        _report_back_end(type(runner).__name__)
+    elif str(options.get("run_mode")).startswith("trt"):
+        _report_back_end("TensorRT")
+    else:
+        return predictor_for(runner.predictor, f"{options.get('device_type') or 'cpu'}:{options.get('device_id') or 0}")
+    return None
+
+
+def _report_back_end(name: str) -> None:
+    report_unprotected(
+        f"PaddleX runs its text models with {name}, which no guard covers.",
+        "None is needed if memory suffices. Otherwise lower text_det_limit_side_len, with text_det_limit_type='max'.",
+    )
+
+
+def _process(
+    guarded: Callable[[Predictor, RunModel, np.ndarray], list[np.ndarray]],
+    stock: Callable[..., Any],
+    self: Any,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    name = "runner" if hasattr(self, "runner") else "infer"
+    runner = getattr(self, name)
+    predictor = _predictor_of(runner)
+    if predictor is None:
+        return stock(self, *args, **kwargs)
+    model = copy.copy(self)
+    setattr(model, name, lambda x: guarded(predictor, lambda one: runner(x=[one]), x[0]))
+    if "Resize" in self.pre_tfs:
+        model.pre_tfs = {**self.pre_tfs, "Resize": functools.partial(_resize, predictor, self.pre_tfs["Resize"])}
+    with service().call():
+        return stock(model, *args, **kwargs)
+
+
+def _resize(predictor: Predictor, stock: Any, imgs: list[np.ndarray], **options: Any) -> Any:
+    """Images of one batch have one size, or stock could not stack them."""
+    if stock.resize_type == 0:
+        rule = {**vars(stock), **{key: value for key, value in options.items() if value}}
+        source = imgs[0].shape[0], imgs[0].shape[1]
+        if size := limited_resize(predictor, source, det_resize_for_test(source, rule)):
+            stock = copy.copy(stock)
+            stock.resize_type, stock.keep_ratio, stock.image_shape = 1, False, size
+    return stock(imgs=imgs, **options)
+
+
+def _detect(predictor: Predictor, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
+    """PaddleX has only DB detectors, whose post-processing fits a map of any size to the image."""
+    return detect(predictor, run_model, x, is_stitchable=True).output
+
+
+def _recognise(predictor: Predictor, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
+    """PaddleX limits a line's width itself. A batch that does not fit runs in parts, which gives the same output."""
+    service().begin_step(x.shape)
+    lines, channels, height, width = x.shape
+    if not is_on("oversize"):
+        return predictor.run(run_model, x)
+
+    def run(chosen: range, max_width: int) -> list[list[np.ndarray]]:
+        part = x[chosen.start : chosen.stop]
+        return [predictor.run(run_model, part if width <= max_width else scaled_down(part, (height, max_width)))]
+
+    cost = predictor.line_cost = predictor.line_cost or LineCost(height)
+    recogniser = Recogniser(cost, predictor.memory, lambda w: predictor.measure(run_model, channels, (height, w)))
+    parts = recogniser.run(range(lines), width, run)
+    return parts[0] if len(parts) == 1 else [_joined(outputs) for outputs in zip(*parts)]
+
+
+def _joined(parts: tuple[np.ndarray, ...]) -> np.ndarray:
+    """`[lines, positions, characters]` scores. A squeezed line has fewer positions; zeros there decode as blanks."""
+    positions = max(part.shape[1] for part in parts)
+    return np.concatenate([np.pad(part, [(0, 0), (0, positions - part.shape[1]), (0, 0)]) for part in parts])
+
+
+def _predict(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    """A pipeline is a generator. The work for each of its results is one call."""
+    results = iter(stock(*args, **kwargs))
+    while True:
+        with service().call():
+            result = next(results, _DONE)
+        if result is _DONE:
+            return
+        yield result
+
+
+def _append(stock: Callable[..., None], batch: Any, instance: Any, input_path: Any, *args: Any, **kwargs: Any) -> None:
+    service().note_file(None if input_path is None else str(input_path))
+    stock(batch, instance, input_path, *args, **kwargs)
+
+
+def _process_elsewhere(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    _report_back_end("Transformers")
+    return stock(*args, **kwargs)
+
+
+_patch = functools.partial(Patch, when=when_on("enable"), optional=True)
+_INFERENCE = "paddlex.inference"
+PATCHES = [
+    _patch(
+        f"{_INFERENCE}.models.{module}.predictor",
+        f"{prefix}{kind}Predictor.process",
+        "self batch_data ...",
+        wrapper,
+        protects,
+    )
+    for module, prefix, guarded, protects in (
+        ("text_detection", "TextDet", _detect, "large pages"),
+        ("text_recognition", "TextRec", _recognise, "large batches of text lines"),
+    )
+    for kind, wrapper in (
+        ("", functools.partial(_process, guarded)),
+        ("Runner", functools.partial(_process, guarded)),
+        ("Transformers", _process_elsewhere),
+    )
+] + [
+    _patch(
+        f"{_INFERENCE}.pipelines._parallel",
+        "AutoParallelSimpleInferencePipeline.predict",
+        "self ...",
+        _predict,
+        "one step for each page",
+    ),
+    _patch(
+        f"{_INFERENCE}.common.batch_sampler.image_batch_sampler",
+        "ImgBatch.append",
+        "self instance input_path ...",
+        _append,
+        "file names",
+    ),
+]

@@ -1,0 +1,232 @@
+"""PaddleOCR 2's `PaddleOCR()`, and the scripts in `tools/infer/` of every release."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...guards.lines import LineCost, plan_batches
+from ...runtime import Patch, current, is_on, report_unprotected, when_on
+from ...runtime.rewiring import temporary_attr
+from ...runtime.service import service
+from ...scan.frontends.ppocr.transforms import det_resize_for_test
+from ..deployed.detection import detect, limited_resize
+from ..deployed.predictors import Predictor, predictor_for
+from ..deployed.recognition import Recogniser
+from .loading import with_fixed_size
+from .oversize import with_scale
+
+__all__ = ["PATCHES"]
+
+_STITCHABLE = ("DB", "DB++")
+_ANY_WIDTH = ("CRNN", "SVTR_LCNet", "SVTR_HGNet")  # the other recognisers resize every line to one size
+_OTHER_DEVICES = ("npu", "mlu", "xpu", "gcu")
+_CACHED_SHAPES = 1  # oneDNN keeps a copy of the weights for each input shape, and by default for ten shapes
+_GUARDED_MODES = ("det", "rec", "cls")
+
+
+def _predictor_of(model: Any) -> Predictor | None:
+    """For a `TextDetector` or a `TextRecognizer`. None, with a warning, if its back end is not covered."""
+    config = model.config
+    if model.use_onnx or config.tensorrt_engine_enabled():
+        report_unprotected(
+            f"PaddleOCR runs its models with {'ONNX Runtime' if model.use_onnx else 'TensorRT'}, which no guard covers.",
+            "None is needed if memory suffices. Otherwise lower det_limit_side_len, with det_limit_type set to max.",
+        )
+        return None
+    if config.use_gpu():
+        return predictor_for(model.predictor, f"gpu:{config.gpu_device_id()}")
+    is_other_device = config.use_xpu() or any(
+        getattr(getattr(model, "args", None), f"use_{name}", 0) for name in _OTHER_DEVICES
+    )
+    return predictor_for(model.predictor, "npu" if is_other_device else "cpu")
+
+
+def _run_model(model: Any, x: np.ndarray) -> list[np.ndarray]:
+    model.input_tensor.copy_from_cpu(x)
+    model.predictor.run()
+    return [output.copy_to_cpu() for output in model.output_tensors]
+
+
+class _Relay:
+    """Stands in for a predictor and its handles, so that stock code's run of the model goes through `run_model`.
+
+    Stock calls `input_tensor.copy_from_cpu(x)` with `[batch, 3, height, width]`, then `predictor.run()`, then
+    `copy_to_cpu()` on each output handle. Each call has its own relay, so threads do not mix their inputs.
+    """
+
+    def __init__(self, run_model: Callable[[np.ndarray], list[np.ndarray]]) -> None:
+        self._run_model = run_model
+        self._input: Any = None
+        self._outputs: list[np.ndarray] = []
+
+    def model_like(self, model: Any) -> Any:
+        relayed = copy.copy(model)
+        relayed.predictor = relayed.input_tensor = self
+        relayed.output_tensors = [self] * len(model.output_tensors)
+        return relayed
+
+    def copy_from_cpu(self, x: np.ndarray) -> None:
+        self._input = x
+
+    def run(self) -> None:
+        x, self._input = self._input, None
+        self._outputs = list(self._run_model(x))
+
+    def copy_to_cpu(self) -> np.ndarray:
+        return self._outputs.pop(0)
+
+
+def _predict(stock: Callable[..., Any], self: Any, img: np.ndarray) -> Any:
+    predictor = _predictor_of(self)
+    if predictor is None:
+        return stock(self, img)
+    scale = None
+
+    def run_guarded(x: np.ndarray) -> list[np.ndarray]:
+        nonlocal scale
+        outcome = detect(predictor, functools.partial(_run_model, self), x, self.det_algorithm in _STITCHABLE)
+        scale = outcome.scale
+        return outcome.output
+
+    detector = _Relay(run_guarded).model_like(self)
+    detector.postprocess_op = lambda maps, shapes: self.postprocess_op(maps, with_scale(shapes, scale))
+    with service().call():
+        detector.preprocess_op = [_limited(op, predictor, img) for op in self.preprocess_op]
+        return stock(detector, img)
+
+
+def _limited(op: Any, predictor: Predictor, image: np.ndarray) -> Any:
+    if type(op).__name__ != "DetResizeForTest":
+        return op
+    source = image.shape[0], image.shape[1]
+    size = limited_resize(predictor, source, det_resize_for_test(source, vars(op)))
+    op = with_fixed_size(op, size) if size else copy.copy(op)
+    op.memsafe_is_limited = True
+    return op
+
+
+def _recognise(stock: Callable[..., Any], self: Any, img_list: Sequence[np.ndarray]) -> Any:
+    """Stock sorts the lines by width, and pads each batch to its widest. Here it is given one batch at a time."""
+    predictor = _predictor_of(self)
+    if predictor is None or self.rec_algorithm not in _ANY_WIDTH or not len(img_list):
+        return stock(self, img_list)
+    channels, height, least_width = self.rec_image_shape[:3]
+    widths = [max(least_width, int(height * line.shape[1] / line.shape[0])) for line in img_list]
+    run_model = functools.partial(_run_model, self)
+    relayed = _Relay(functools.partial(predictor.run, run_model)).model_like(self)
+    with service().call():
+        service().begin_step([len(img_list), channels, height, max(widths)])
+        if not is_on("oversize"):
+            return stock(relayed, img_list)
+        cost = predictor.line_cost = predictor.line_cost or LineCost(height)
+        recogniser = Recogniser(cost, predictor.memory, lambda w: predictor.measure(run_model, channels, (height, w)))
+        budget = recogniser.budget_for(min(len(widths), self.rec_batch_num), max(widths))
+        # In stock's own order, which decides the batch of each line when several have the same shape.
+        order = np.argsort(np.array([line.shape[1] / float(line.shape[0]) for line in img_list])).tolist()
+        results: dict[int, Any] = {}
+        began = time.time()
+        for batch in plan_batches(
+            [widths[i] for i in order], self.rec_batch_num, lambda n, w: n * cost.of(w) <= budget
+        ):
+            indices = [order[position] for position in batch]
+            run = functools.partial(_recognise_some, stock, relayed, [img_list[index] for index in indices], height)
+            results.update(zip(indices, recogniser.run(range(len(batch)), widths[indices[-1]], run)))
+        return [results[index] for index in range(len(img_list))], time.time() - began
+
+
+def _recognise_some(
+    stock: Callable[..., Any], model: Any, lines: list[np.ndarray], height: int, chosen: range, max_width: int
+) -> list[Any]:
+    import cv2
+
+    def squeezed(line: np.ndarray) -> np.ndarray:
+        is_too_wide = int(height * line.shape[1] / line.shape[0]) > max_width
+        return cv2.resize(line, (max_width, height), interpolation=cv2.INTER_AREA) if is_too_wide else line
+
+    return list(stock(model, [squeezed(lines[index]) for index in chosen])[0])
+
+
+def _classify(stock: Callable[..., Any], self: Any, img_list: Sequence[np.ndarray]) -> Any:
+    """Its inputs have one small size. It only needs to take turns between threads."""
+    if self.use_onnx:
+        return stock(self, img_list)
+    with current().state(_Classifiers).lock:
+        return stock(self, img_list)
+
+
+class _Classifiers:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+
+
+def _as_one_call(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with service().call():
+        return stock(*args, **kwargs)
+
+
+def _ocr(stock: Callable[..., Any], self: Any, img: Any, *args: Any, **kwargs: Any) -> Any:
+    service().note_file(img if isinstance(img, str) else None)
+    return _as_one_call(stock, self, img, *args, **kwargs)
+
+
+def _check_and_read(stock: Callable[..., Any], img_path: str) -> Any:
+    """Each script calls this for each file, before it runs a model."""
+    service().note_file(str(img_path))
+    return stock(img_path)
+
+
+def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: Any, **kwargs: Any) -> Any:
+    """A script such as `predict_det.py` defines its class in `__main__`, where no import can show it."""
+    current().patcher.install(_PATCHES_OF_SCRIPTS)
+    if mode not in _GUARDED_MODES:
+        report_unprotected(f"PaddleOCR's exported {mode} model is not one that a guard covers.")
+    from paddle import inference
+
+    def create_with_small_cache(config: Any, create: Callable[[Any], Any] = inference.create_predictor) -> Any:
+        if not config.use_gpu():
+            config.set_mkldnn_cache_capacity(_CACHED_SHAPES)
+        return create(config)
+
+    with temporary_attr(inference, "create_predictor", create_with_small_cache):
+        return stock(args, mode, *more, **kwargs)
+
+
+def _model_patches(detector: str, recogniser: str, classifier: str, system: str, optional: bool) -> list[Patch]:
+    patch = functools.partial(Patch, when=when_on("enable"), optional=optional)
+    uses = "copy_from_cpu output_tensors postprocess_op"
+    return [
+        patch(detector, "TextDetector.predict", "self img", _predict, "large pages", uses=f"{uses} preprocess_op"),
+        patch(recogniser, "TextRecognizer.__call__", "self img_list", _recognise, "long lines", uses=f"{uses} argsort"),
+        patch(classifier, "TextClassifier.__call__", "self img_list", _classify, "calls from several threads"),
+        patch(system, "TextSystem.__call__", "self img ...", _as_one_call, "one step for each page"),
+    ]
+
+
+_PATCHES_OF_SCRIPTS = _model_patches("__main__", "__main__", "__main__", "__main__", optional=True)
+PATCHES = [
+    *(
+        Patch(module, "PaddleOCR.ocr", "self img ...", _ocr, "file names", when_on("enable"), optional=True)
+        for module in ("paddleocr.paddleocr", "paddleocr")  # the second is its name in a checkout
+    ),
+    Patch("ppocr.utils.utility", "check_and_read", "img_path", _check_and_read, "file names", when_on("enable")),
+]
+for _package in ("tools.infer", "paddleocr.tools.infer"):
+    _modules = [f"{_package}.predict_{name}" for name in ("det", "rec", "cls", "system")]
+    PATCHES += _model_patches(_modules[0], _modules[1], _modules[2], _modules[3], optional=False)
+    PATCHES.append(
+        Patch(
+            f"{_package}.utility",
+            "create_predictor",
+            "args mode ...",
+            _create_predictor,
+            "the scripts",
+            when_on("enable"),
+        )
+    )

@@ -1,0 +1,33 @@
+"""A live recogniser, as in `infer_rec.py`, which keeps each line's proportions however long it is."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ...guards.lines import LineCost
+from ...runtime import when_on
+from ..deployed.recognition import Recogniser
+from ..paddle.measuring import current_memory
+from ..paddle.networks import NetworkCall, intercept_evaluation, scaled_down
+
+__all__ = ["guard_recogniser"]
+
+_USUAL_WIDTH = 640  # no config that resizes every line to one size goes beyond this
+
+
+def guard_recogniser(model: Any) -> None:
+    intercept_evaluation(model, functools.partial(_run_guarded, {}), when_on("oversize"))
+
+
+def _run_guarded(costs_by_height: dict[int, LineCost], call: NetworkCall) -> Any:
+    height, width = call.size
+    if call.image.shape[0] > 1 or width <= _USUAL_WIDTH:
+        return call.run()
+
+    def run(lines: range, max_width: int) -> list[Any]:
+        return [call.run() if width <= max_width else call.run_on(scaled_down(call.image, (height, max_width)))]
+
+    cost = costs_by_height.setdefault(height, LineCost(height))
+    recogniser = Recogniser(cost, current_memory(), lambda probe_width: call.measure((height, probe_width)))
+    return recogniser.run(range(1), width, run)[0]

@@ -1,0 +1,207 @@
+"""PaddleOCR's deployed APIs, with released weights."""
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+
+import paddle_memsafe
+from paddle_memsafe import BudgetError
+from paddle_memsafe.sizes import GIB, MIB
+from tests.support import deployed, ocr_parts
+from tests.support.ocr_project import sparse_text_page
+from tests.support.process import CLI, python
+from tests.support.reports import as_json, codes, lines, only
+from tests.support.threads import in_threads
+
+pytestmark = pytest.mark.trainer
+OPTIONS = {2: {"det_limit_side_len": 4000}, 3: {}}
+NEEDS_PADDLE_3 = pytest.mark.skipif(ocr_parts.paddle.__version__[0] == "2", reason="PaddleX needs Paddle 3")
+
+
+def run_script(folder, code, *settings, protected=True, **options):
+    (folder / "s.py").write_text(f"import json, deployed, numpy as np\n{code}")
+    launcher = [*CLI, "run", *(f"--set={setting}" for setting in settings)] if protected else []
+    return python(*launcher, "s.py", cwd=folder, **{"cap": 3 * GIB, **options})
+
+
+def texts(found):
+    return sorted(text for text, _ in found)
+
+
+@pytest.fixture(scope="module")
+def ocr():
+    return deployed.paddleocr_2(**OPTIONS[2])
+
+
+@pytest.fixture(autouse=True)
+def _records_in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def read(ocr, image):
+    return [(text, box) for box, (text, _) in ocr.ocr(image, cls=False)[0] or ()]
+
+
+def test_a_page_that_fits_gives_the_identical_result_and_is_a_step(ocr, tmp_path):
+    sparse_text_page((400, 600), lines=4).save("small.png")
+    stock = ocr.ocr("small.png", cls=False)
+    paddle_memsafe.enable(budget="1GiB")
+    assert (
+        ocr.ocr("small.png", cls=False) == stock == ocr.ocr(np.asarray(Image.open("small.png"))[..., ::-1], cls=False)
+    )
+    steps = lines(tmp_path / "memsafe", "step")
+    assert [(step["samples"], step["shape"]) for step in steps] == [
+        (["small.png"], [1, 3, 384, 608]),
+        ([], [1, 3, 384, 608]),
+    ]
+
+
+def test_four_threads_get_their_own_boxes(ocr, capsys):
+    pages = [np.asarray(sparse_text_page(size, 3, seed)) for seed, size in enumerate([(300, 600)] * 3 + [(1100, 1300)])]
+    stock = [read(ocr, page) for page in pages]
+    paddle_memsafe.enable(budget="120MiB")
+    found = in_threads(*(lambda page=page: [read(ocr, page) for _ in range(2)] for page in pages))
+    assert found[:3] == [[expected] * 2 for expected in stock[:3]]
+    for tiled in found[3]:
+        assert texts(tiled) == texts(stock[3]) != []
+        np.testing.assert_allclose([box for _, box in tiled], [box for _, box in stock[3]], atol=4)
+    assert capsys.readouterr().err.count("so it was tiled") == 2
+
+
+@pytest.mark.parametrize("mode", ["error", "band"])
+def test_a_refusal_names_the_file_and_the_predictor_works_afterwards(ocr, tmp_path, mode):
+    sparse_text_page((1100, 1300), lines=3).save("large.png")
+    paddle_memsafe.enable(budget="120MiB", oversize=mode)
+    with pytest.raises(BudgetError, match=r"large\.png"):
+        ocr.ocr("large.png")
+    finding = only(as_json("report", tmp_path), "oom")
+    assert (finding["sample"], finding["fix"]) == ("large.png", 'paddle_memsafe.enable(oversize="auto")')
+    assert len(read(ocr, np.asarray(sparse_text_page((300, 600), 3)))) == 3
+
+
+def text_line(width, height=24):
+    line = Image.new("RGB", (width, height), "white")
+    ImageDraw.Draw(line).text((2, 0), "memory total " * (width // 150), "black", ImageFont.load_default(height - 4))
+    return np.asarray(line)
+
+
+def test_a_long_line_does_not_widen_its_batch(ocr, monkeypatch):
+    from paddle_memsafe.integrations.ppocr import inference
+
+    short, shapes, run_model = [text_line(160 + 10 * index) for index in range(4)], [], inference._run_model
+    stock = ocr.text_recognizer(short)[0]
+    monkeypatch.setattr(inference, "_run_model", lambda model, x: shapes.append(x.shape) or run_model(model, x))
+    paddle_memsafe.enable(budget="64GiB")
+    found = ocr.text_recognizer([text_line(2000), *short])[0]
+    assert shapes == [(4, 3, 48, 380), (1, 3, 48, 4000)]
+    assert (found[1:], found[0][0].count("total")) == (stock, 13)
+
+
+def test_a_line_that_cannot_fit_alone(ocr, capsys):
+    paddle_memsafe.enable(budget="60MiB")
+    assert len(ocr.text_recognizer([text_line(3000), text_line(160)])[0]) == 2
+    assert "a text line that is 6,000 px wide" in capsys.readouterr().err
+    paddle_memsafe.enable(oversize="error")
+    with pytest.raises(BudgetError, match="6,000 px wide") as caught:
+        ocr.text_recognizer([text_line(3000)])
+    assert caught.value.needed > caught.value.budget == 60 * MIB
+
+
+def test_a_live_recogniser_as_in_infer_rec(tmp_path, capsys):
+    import tools.program
+    from ppocr.modeling import architectures
+
+    config = {"Global": {}, "Architecture": {"model_type": "rec", "Backbone": {"name": "InkDetector"}}}
+    paddle_memsafe.enable(budget="60MiB")
+    tools.program.merge_config(config, {})
+    model = architectures.build_model(config["Architecture"])
+    model.eval()
+    with ocr_parts.paddle.no_grad():
+        widths = [model(ocr_parts.paddle.ones([1, 3, 48, width]))["maps"].shape[3] for width in (1000, 9000)]
+    assert widths[0] == 1000 < widths[1] < 3000
+    assert "9,000 px wide" in capsys.readouterr().err
+
+
+def test_a_thin_strip_is_limited_before_the_resize(capsys):
+    ocr = deployed.paddleocr_2(det_limit_type="min", det_limit_side_len=736)
+    strip = np.full((20, 4000, 3), 255, np.uint8)
+    with pytest.raises(MemoryError):
+        ocr.text_detector(strip)
+    paddle_memsafe.enable(budget="400MiB")
+    assert len(ocr.text_detector(strip)[0]) == 0
+    assert "would be resized to 147200x736" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("back_end", ["ONNX Runtime", "TensorRT"])
+def test_another_back_end_runs_as_stock_with_one_warning(ocr, monkeypatch, capsys, back_end):
+    class Session:
+        name = "x"
+
+        def run(self, outputs, inputs):
+            return [np.zeros((1, 1, *inputs["x"].shape[2:]), np.float32)]
+
+    detector = ocr.text_detector
+    if back_end == "TensorRT":
+        monkeypatch.setattr(type(detector.config), "tensorrt_engine_enabled", lambda config: True)
+    else:
+        for name, value in {
+            "use_onnx": True,
+            "predictor": Session(),
+            "input_tensor": Session(),
+            "config": None,
+        }.items():
+            monkeypatch.setattr(detector, name, value)
+    paddle_memsafe.enable(budget="1MiB")
+    for _ in range(2):
+        assert len(detector(np.full((300, 400, 3), 255, np.uint8))[0]) == 0
+    said = capsys.readouterr().err
+    assert (said.count("unprotected"), back_end in said) == (1, True)
+
+
+@pytest.mark.parametrize("api", [2, pytest.param(3, marks=NEEDS_PADDLE_3)])
+def test_running_out_all_the_same(tmp_path, api):
+    """Stock fails first, in the same process. The budget is too hopeful, so the guard runs out too, and tries again."""
+    sparse_text_page((1600, 2080), lines=5).save(tmp_path / "page.png")
+    code = f"""
+import paddle_memsafe, psutil, resource
+read = deployed.reader({api}, **{OPTIONS[api]})
+resource.setrlimit(resource.RLIMIT_DATA, [psutil.Process().memory_info().data + 550 * 2**20] * 2)
+try:
+    read("page.png")
+except (MemoryError, RuntimeError):
+    paddle_memsafe.enable(budget="64GiB")
+print("RESULT", json.dumps(len(read("page.png"))))"""
+    run = run_script(tmp_path, code, protected=False)
+    assert run.result == 5
+    assert ["ran out of memory" in run.err, "page.png (2080x1600 at the network) does not fit" in run.err] == [
+        True,
+        True,
+    ]
+
+
+@NEEDS_PADDLE_3
+def test_paddlex_under_run(tmp_path):
+    sparse_text_page((300, 600), lines=3).save(tmp_path / "small.png")
+    code = """
+import paddle_memsafe
+read = deployed.reader(3)
+results = [read("small.png")]
+paddle_memsafe.enable(budget="12MiB", oversize="cap")
+lines = read("small.png")
+paddle_memsafe.disable()
+print("RESULT", json.dumps([results[0] == read("small.png"), len(results[0]), len(lines)]))"""
+    run = run_script(tmp_path, code)
+    assert run.result == [True, 3, 3]
+    assert [step["samples"] for step in lines(tmp_path / "memsafe", "step")] == [["small.png"]] * 2
+    assert ("so it was capped" in run.err, codes(as_json("report", tmp_path))) == (True, [])
+
+
+@pytest.mark.skipif(ocr_parts.paddle.__version__[0] == "2", reason="a stock pass crashes Paddle 2.6 on some CPUs")
+def test_a_script_in_tools_infer(tmp_path):
+    (tmp_path / "pages").mkdir()
+    sparse_text_page((900, 900), lines=3).save(tmp_path / "pages/a.png")
+    script, model = ocr_parts.WHEEL / "tools/infer/predict_det.py", deployed.model_folder("det")
+    words = [script, "--image_dir=pages", f"--det_model_dir={model}", "--use_gpu=false"]
+    run = python(*CLI, "run", "--set", "budget=60MiB", *words, cwd=tmp_path, cap=3 * GIB)
+    assert (run.status, "pages/a.png (896x896 at the network) does not fit" in run.err) == (0, True), run.err
+    assert "unprotected" not in run.err

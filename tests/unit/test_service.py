@@ -1,0 +1,101 @@
+"""Recording a deployed model's calls, and planning batches of text lines."""
+
+import numpy as np
+import pytest
+
+from paddle_memsafe import enable, paste_masks_rle, watch
+from paddle_memsafe.guards.lines import LineCost, plan_batches
+from paddle_memsafe.masks.stack import LazyMasks
+from paddle_memsafe.runtime import service as service_module
+from paddle_memsafe.runtime.service import service
+from tests.support.reports import as_json, lines, only
+from tests.support.threads import in_threads
+
+
+def call(sample=None, error=None):
+    service().note_file(sample)
+    with service().call(), service().call():
+        service().begin_step([1, 3, 32, 32])
+        service().begin_step([6, 3, 48, 320])
+        if error:
+            raise error
+
+
+def test_each_call_is_one_step_in_any_thread(tmp_path):
+    enable(log_dir=tmp_path)
+    in_threads(*(lambda name=name: [call(name) for _ in range(50)] for name in "abcd"))
+    steps = lines(tmp_path, "step")
+    assert sorted(step["samples"][0] for step in steps) == sorted("abcd" * 50)
+    assert [step["step"] for step in steps] == list(range(200))
+
+
+def test_a_post_mortem_names_its_own_call_and_the_service_goes_on(tmp_path):
+    enable(log_dir=tmp_path)
+    service().note_file("large.png")
+    with pytest.raises(MemoryError), service().call():
+        service().begin_step([1, 3, 4000, 3000])
+        in_threads(lambda: call("other.png"))
+        raise MemoryError
+    output = as_json("report", tmp_path)
+    assert (only(output, "oom")["sample"], output["state"]) == ("large.png", "running")
+
+
+def test_a_leak_is_found(tmp_path, capsys):
+    enable(log_dir=tmp_path)
+    results = []
+    for _ in range(220):
+        call()
+        results.append(np.ones(1 << 20, np.uint8))
+    assert only(as_json("report", tmp_path), "leak")["holder"] == "results[...]"
+
+
+def test_a_loop_around_the_calls_keeps_its_own_steps(tmp_path):
+    enable(log_dir=tmp_path)
+    with watch() as run:
+        run.step("predict", "mine.png")
+        with service().call():
+            assert service().sample == "mine.png"
+        call()
+    assert len(lines(tmp_path, "step")) == 1
+
+
+def test_records_stay_bounded_and_keep_their_findings(tmp_path, monkeypatch):
+    monkeypatch.setattr(service_module, "MAX_RECORD_BYTES", 5000)
+    enable(log_dir=tmp_path)
+    with pytest.raises(MemoryError):
+        call("large.png", MemoryError())
+    for _ in range(10):
+        for _ in range(20):
+            call()
+        service()._recorder._begin_new_file_if_full()  # as its thread does every two seconds
+    assert len(list(tmp_path.iterdir())) == 2
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 20_000
+    assert only(as_json("report", tmp_path), "oom")["sample"] == "large.png"
+
+
+@pytest.mark.parametrize(
+    ("widths", "max_pixels", "expected"),
+    [
+        ([400, 320, 900, 3000], 10**9, [[1, 0, 2], [3]]),
+        ([320, 19200, 320], 10**9, [[0, 2], [1]]),
+        ([3500, 4000, 3900], 10**9, [[0, 2, 1]]),
+        ([1000, 1000, 1000], 2500, [[0, 1], [2]]),
+    ],
+    ids=["as stock", "an outlier", "all long", "too large"],
+)
+def test_batches_of_lines(widths, max_pixels, expected):
+    assert plan_batches(widths, 3, lambda count, width: count * width <= max_pixels) == expected
+
+
+def test_the_widest_line_that_fits():
+    cost = LineCost(48)
+    cost.measure(lambda width: 15_000 * width)
+    assert cost.of(cost.max_width(10**9)) <= 10**9 < cost.of(cost.max_width(10**9) + 2)
+
+
+def test_lazy_masks_are_filtered_without_being_decoded():
+    masks = LazyMasks(paste_masks_rle(np.ones((3, 2, 2)), [[0, 0, 4 * side, 4] for side in (1, 2, 3)], (6, 16)))
+    chosen = masks[np.array([True, False, True]), :, :][:, :6, :16][:2].astype(np.uint8)
+    assert isinstance(chosen, LazyMasks)
+    np.testing.assert_array_equal(list(chosen), np.asarray(masks)[[0, 2]])
+    np.testing.assert_array_equal(masks[:, :3], np.asarray(masks)[:, :3])

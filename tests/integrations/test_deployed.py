@@ -158,14 +158,16 @@ def test_another_back_end_runs_as_stock_with_one_warning(ocr, monkeypatch, capsy
     assert (said.count("unprotected"), back_end in said) == (1, True)
 
 
-@pytest.mark.parametrize("api", [2, pytest.param(3, marks=NEEDS_PADDLE_3)])
-def test_running_out_all_the_same(tmp_path, api):
+@pytest.mark.parametrize(
+    ("api", "size", "mebibytes"), [(2, (2400, 3200), 1200), pytest.param(3, (1600, 2080), 550, marks=NEEDS_PADDLE_3)]
+)
+def test_running_out_all_the_same(tmp_path, api, size, mebibytes):
     """Stock fails first, in the same process. The budget is too hopeful, so the guard runs out too, and tries again."""
-    sparse_text_page((1600, 2080), lines=5).save(tmp_path / "page.png")
+    sparse_text_page(size, lines=5).save(tmp_path / "page.png")
     code = f"""
 import paddle_memsafe, psutil, resource
 read = deployed.reader({api}, **{OPTIONS[api]})
-resource.setrlimit(resource.RLIMIT_DATA, [psutil.Process().memory_info().data + 550 * 2**20] * 2)
+resource.setrlimit(resource.RLIMIT_DATA, [psutil.Process().memory_info().data + {mebibytes} * 2**20] * 2)
 try:
     read("page.png")
 except (MemoryError, RuntimeError):
@@ -173,7 +175,10 @@ except (MemoryError, RuntimeError):
 print("RESULT", json.dumps(len(read("page.png"))))"""
     run = run_script(tmp_path, code, protected=False)
     assert run.result == 5
-    assert ["ran out of memory" in run.err, "page.png (2080x1600 at the network) does not fit" in run.err] == [
+    assert [
+        "ran out of memory" in run.err,
+        f"page.png ({size[1]}x{size[0]} at the network) does not fit" in run.err,
+    ] == [
         True,
         True,
     ]

@@ -49,6 +49,5 @@ def test_small_masks_give_stocks_result_and_fit_a_photo(project, tmp_path):
     export("ours", "memsafe.export=small-masks")
     assert_same_results(infer("ours", small, protected=True), infer("stock", small, protected=False))
     assert infer("stock", photos, protected=False) is None
-    assert {tuple(result["segmentation"]["size"]) for result in infer("ours", photos, protected=True)} == {
-        det_project.PHOTO
-    }
+    # Stock's graph, too, works the size out from the resized image, which is 96x64 here.
+    assert {tuple(result["segmentation"]["size"]) for result in infer("ours", photos, protected=True)} == {(2848, 4272)}

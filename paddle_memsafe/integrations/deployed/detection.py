@@ -32,6 +32,7 @@ def limited_resize(predictor: Predictor, source: tuple[int, int], size: tuple[in
     mode = settings().oversize
     if size[0] * size[1] <= ALWAYS_ALLOWED or not settings().is_on("oversize"):
         return None
+    predictor.release()  # or what it keeps from an earlier call would count as taken
     limits = ResizeLimits(allowance(HostMemory()), allowance(predictor.memory, settings().budget), SERVER_DETECTOR)
     limited = limits.limited_size(source, size, mode)
     if limited is None:
@@ -61,6 +62,7 @@ def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchab
     )
     outcome = predictor.guard.run(forward, settings().oversize, settings().budget)
     if outcome.adjustment is not Adjustment.NONE:
+        predictor.release()  # post-processing needs memory too
         log.info(f"{forward} does not fit in memory, so it was {outcome.adjustment}; that is not exact")
     return outcome
 

@@ -15,7 +15,7 @@ from ...guards.oversize import OversizeGuard
 from ...guards.sharing import BudgetGate
 from ...probes.allocator import Allocator
 from ...probes.budget import memory_source
-from ...probes.heap import trim_heap
+from ...probes.heap import map_large_blocks, trim_heap
 from ...probes.process import OwnMemory
 from ...runtime import current
 from ...runtime.service import service
@@ -58,6 +58,8 @@ class Predictor:
             except Exception as error:
                 if shortage_of(error):
                     self.release()
+                    trim_heap()
+                    map_large_blocks()
                 raise
 
     def measure(self, run_model: RunModel, channels: int, size: tuple[int, int]) -> int | None:
@@ -124,7 +126,7 @@ class _Leftovers:
     def __init__(self) -> None:
         self.by_native: weakref.WeakKeyDictionary[Any, Predictor] = weakref.WeakKeyDictionary()
         self._own = OwnMemory()
-        self._level = self._own.rss()
+        self._level = 0
         """What was held after the last release."""
 
     def return_if_large(self) -> None:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
+from ..errors import BudgetError
 from ..shortages import shortage_of
 
 __all__ = ["RetryLimit", "Success", "attempt"]
@@ -20,7 +21,7 @@ class Success(Generic[_Result]):
 
 
 def attempt(work: Callable[[], _Result]) -> Success[_Result] | None:
-    """Run `work`, and return None if memory ran out. Any other error passes through.
+    """Run `work`, and return None if memory ran out. Any other error passes through, as does a guard's refusal.
 
     A traceback keeps the failed step's tensors alive, so a retry must not run inside an `except` block. By the time
     this function returns, they are free.
@@ -28,7 +29,7 @@ def attempt(work: Callable[[], _Result]) -> Success[_Result] | None:
     try:
         return Success(work())
     except Exception as error:
-        if not shortage_of(error):
+        if not shortage_of(error) or isinstance(error, BudgetError):
             raise
     return None
 

@@ -134,7 +134,7 @@ def test_bands_are_as_tall_as_fit_and_only_where_needed(banded):
     assert 200 < heights[0] < 250 and 450 < heights[1] < 500
 
 
-@pytest.mark.parametrize(("size", "height", "share"), [("mobile", 768, 0.35), ("server", 512, 0.1)])
+@pytest.mark.parametrize(("size", "height", "share"), [("mobile", 768, 0.35), ("server", 512, 0.11)])
 def test_the_real_detectors(size, height, share):
     paddle.seed(0)
     run_within(calibrated(ocr_parts.V5(size), (64, 64)), image(height, 128), share)

@@ -108,12 +108,12 @@ def test_a_line_that_cannot_fit_alone(ocr, capsys):
 
 
 def test_a_live_recogniser_as_in_infer_rec(tmp_path, capsys):
-    import tools.program
+    import tools.program as program
     from ppocr.modeling import architectures
 
     config = {"Global": {}, "Architecture": {"model_type": "rec", "Backbone": {"name": "InkDetector"}}}
     paddle_memsafe.enable(budget="60MiB")
-    tools.program.merge_config(config, {})
+    program.merge_config(config, {})
     model = architectures.build_model(config["Architecture"])
     model.eval()
     with ocr_parts.paddle.no_grad():

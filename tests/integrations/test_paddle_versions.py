@@ -32,8 +32,7 @@ def test_text_detection_is_tiled_or_banded_and_can_be_switched_off(tmp_path):
     banded = ocr_project.run_tool(tmp_path, "eval", settings=["budget=100MiB"])
     assert (banded.result["digest"], "1 in bands" in banded.out) == (tiled.result["digest"], True)
     assert warnings(tiled) == warnings(switched_off) == []
-    (step,) = lines(tmp_path / "out/memsafe", "step")
-    assert step["samples"] == [str(tmp_path / "val/0.png")]
+    assert [step["samples"] for step in lines(tmp_path / "out/memsafe", "step")] == [[str(tmp_path / "val/0.png")]] * 2
 
 
 def test_mask_evaluation_is_bounded_and_its_allocator_recorded(tmp_path):

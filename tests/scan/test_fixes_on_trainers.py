@@ -104,7 +104,7 @@ def test_a_resize_and_a_mistyped_key(detection):
     transforms = [{"Decode": {}}, {"NormalizeImage": {}}, {"Permute": {}}]
     reader = {"sample_transforms": transforms, "batchsize": 2}
     detection([(4000, 6000)] * 2, EvalReader=reader, memsafe={"paste": "rle"})
-    assert "MemoryError" in paste("paddle-memsafe run tools/eval.py -c job.yml").stderr
+    assert "MemoryError" in paste("paddle-memsafe run --set oversize=off tools/eval.py -c job.yml").stderr
     (word,) = only(as_json("scan", "-c", "job.yml"), "ignored-setting")["options"]
     assert "mask_ap" in result_of(fix_for("input-too-large", "tools/eval.py", "-o", word))[0]
     assert as_json("report", "out")["ranks"][0]["steps"] == {"eval": 1}

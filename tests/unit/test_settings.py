@@ -8,7 +8,7 @@ from paddle_memsafe.sizes import GIB, MIB, format_bytes, parse_bytes
 
 def test_later_layers_win():
     settings = Settings.of({"paste": "cap", "monitor": False}, None, parse_assignments(["paste=chunk"]))
-    assert (settings.paste, settings.monitor, settings.oversize) == ("chunk", False, "tile")
+    assert (settings.paste, settings.monitor, settings.oversize) == ("chunk", False, "auto")
 
 
 def test_a_bare_off_in_yaml_is_the_word():

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +35,13 @@ class _DensePartsDone(Exception):
     pass
 
 
+class _FailedLater(BaseException):
+    """Carries an error past the guard. It came after the dense parts, as in pasting masks, so a retry cannot cure it."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 def guard_model(model: Any) -> None:
     intercept_evaluation(model, _run_guarded, when_on("oversize"))
 
@@ -55,9 +62,26 @@ def _run_guarded(call: NetworkCall) -> Any:
         return call.run()
     tally = current().state(_Evaluation).tally
     tally.count_batch(call.image.shape[0])
-    outcome = _run_within_budget(replace(call, run_small=functools.partial(_run_dense_parts, call)), inputs)
-    tally.add_adjustment(outcome.adjustment, current_sample())
-    return outcome.output
+    stock, run_small = functools.partial(_run_model, call), functools.partial(_run_dense_parts, call)
+    try:
+        outcome = _run_within_budget(replace(call, stock=stock, run_small=run_small), inputs)
+    except _FailedLater as later:
+        error = later.error
+    else:
+        tally.add_adjustment(outcome.adjustment, current_sample())
+        return outcome.output
+    raise error
+
+
+def _run_model(call: NetworkCall, /, *args: Any, **kwargs: Any) -> Any:
+    dense_parts_done = threading.Event()
+    try:
+        with _after_dense_parts(call.network, dense_parts_done.set):
+            return call.stock(*args, **kwargs)
+    except Exception as error:
+        if dense_parts_done.is_set():
+            raise _FailedLater(error) from None
+        raise
 
 
 def _run_within_budget(call: NetworkCall, inputs: Mapping[str, Any]) -> Outcome[Any]:
@@ -92,18 +116,30 @@ def _run_dense_parts(call: NetworkCall, arguments: Arguments) -> None:
     inputs = arguments.args[0]
     batch, _, *size = inputs["image"].shape
     inputs.update(im_shape=paddle.to_tensor([size] * batch, "float32"), scale_factor=paddle.ones([batch, 2]))
-    parts = [functools.reduce(lambda a, b: getattr(a, b, None), name.split("."), call.network) for name in _DENSE_PARTS]
-    waiting = {id(part): part for part in parts if isinstance(part, paddle.nn.Layer)}
+
+    def stop() -> None:
+        raise _DensePartsDone
+
+    with suppress(_DensePartsDone), _after_dense_parts(call.network, stop):
+        arguments.apply(call.stock)
+
+
+@contextmanager
+def _after_dense_parts(model: Any, action: Callable[[], None]) -> Iterator[None]:
+    """Inside this block, `action` is called once this thread has run every dense part of the model."""
+    import paddle
+
+    parts = [functools.reduce(lambda a, b: getattr(a, b, None), name.split("."), model) for name in _DENSE_PARTS]
+    waiting, thread = {id(part): part for part in parts if isinstance(part, paddle.nn.Layer)}, threading.get_ident()
 
     def on_return(layer: Any, *inputs_and_outputs: Any) -> None:
-        waiting.pop(id(layer), None)
-        if not waiting:
-            raise _DensePartsDone
+        if threading.get_ident() == thread and waiting.pop(id(layer), None) is not None and not waiting:
+            action()
 
-    with ExitStack() as cleanup, suppress(_DensePartsDone):
+    with ExitStack() as cleanup:
         for part in list(waiting.values()):
             cleanup.callback(part.register_forward_post_hook(on_return).remove)
-        arguments.apply(call.stock)
+        yield
 
 
 def _eval_with_loader(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

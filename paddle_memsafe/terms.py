@@ -43,6 +43,7 @@ class Code(Term):
 
     PASTE_TOO_LARGE = "paste-too-large"
     INPUT_TOO_LARGE = "input-too-large"
+    BATCH_TOO_LARGE = "batch-too-large"
     POLYGON_TOO_LARGE = "polygon-too-large"
     DENSE_GROUND_TRUTH = "dense-ground-truth"
     SHARED_MEMORY = "shared-memory"

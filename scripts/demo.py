@@ -1,5 +1,6 @@
 """Stock and protected evaluation side by side, under a memory cap, with the real trainers on generated data."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -9,6 +10,7 @@ from rich.table import Table
 
 from paddle_memsafe.sizes import GIB, format_bytes
 from tests.support import det_project, ocr_project
+from tests.support.process import CLI, python
 from tests.support.shapes import write_shapes
 
 CAP = 3 * GIB
@@ -58,10 +60,15 @@ def ocr(folder):
         settings = [f"oversize={oversize}"]
         return ocr_project.run_tool(folder, "eval", protected=oversize != "stock", settings=settings, cap=CAP)
 
+    console.print("Asking dry-run whether a training that validates on a phone photo would fit with no guard ...")
+    ocr_project.write_config(folder, [ocr_project.PHONE_PHOTO])
+    words = ["--set", "oversize=off", ocr_project.TOOL.name, "train", "-c", "job.yml"]
+    shutil.copy(ocr_project.TOOL, folder)
+    console.print(python(*CLI, "dry-run", *words, cwd=folder, cap=CAP).out, markup=False)
     runs = [
         (f"{size[1]}x{size[0]}", mode, mode == "stock", lambda size=size, mode=mode: row(size, mode))
         for size in [ocr_project.PHONE_PHOTO]
-        for mode in ("stock", "tile", "cap")
+        for mode in ("stock", "auto", "cap")
     ]
     return compare(f"PaddleOCR's tools/eval.py, a small text detector, {format_bytes(CAP)} cap", "hmean", runs)
 

@@ -56,8 +56,8 @@ def test_no_command_is_left_out():
 
 def test_the_commands(checkout):
     runs = [shell(command, checkout) for command in commands() if command.startswith("paddle-memsafe")]
-    assert [run.returncode for run in runs] == [0, 0, 0, 1]
-    for run, text in zip(runs, ["No problem found", "mask_ap", "The run finished", "Cause: mask-paste"]):
+    assert [run.returncode for run in runs] == [0, 0, 0, 0, 1]
+    for run, text in zip(runs, ["No problem found", "It fits", "mask_ap", "The run finished", "Cause: mask-paste"]):
         assert text in run.stdout
     assert (checkout / "report.html").exists()
 
@@ -87,6 +87,7 @@ def test_the_demo():
     run = python("-m", "scripts.demo", cwd=ROOT)
     assert run.status == 0, run.err
     assert (run.out.count("MemoryError"), run.out.count("finished")) == (2, 8)
+    assert "It does not fit" in run.out
 
 
 def test_links_lead_somewhere():

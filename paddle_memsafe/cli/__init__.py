@@ -16,11 +16,19 @@ from typing import NoReturn
 from .. import __version__
 from ..errors import MemSafeError
 from ..log import printable
-from . import configs, explain, mend, report, run, scan
+from . import configs, dry_run, explain, mend, report, run, scan
 
 __all__ = ["main"]
 
-_COMMANDS = {"scan": scan, "run": run, "report": report, "explain": explain, "configs": configs, "mend": mend}
+_COMMANDS = {
+    "scan": scan,
+    "dry-run": dry_run,
+    "run": run,
+    "report": report,
+    "explain": explain,
+    "configs": configs,
+    "mend": mend,
+}
 
 
 class _Parser(argparse.ArgumentParser):

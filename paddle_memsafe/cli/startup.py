@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from types import TracebackType
 
 from ..errors import MemSafeError
-from ..integrations import GUARDED_MODULES, enable
+from ..integrations import GUARDED_MODULES, dry_run, enable
 from ..monitor.channel import Channel
 from ..monitor.command import run_command
 from ..monitor.messages import GuardedCodeLoaded
@@ -20,7 +21,9 @@ __all__ = ["start"]
 def start() -> None:
     enable(**inherited_keywords())
     _shorten_own_errors()
-    if run_command():
+    if dry_run.SCRATCH_VARIABLE in os.environ:
+        dry_run.start()
+    elif run_command():
         watch_for_uncaught_errors()
         for module in GUARDED_MODULES:
             current().patcher.imports.before_import(module, lambda: Channel.shared().send(GuardedCodeLoaded()))

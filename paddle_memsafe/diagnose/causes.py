@@ -72,7 +72,9 @@ def explain_shortage(evidence: Evidence) -> Finding:
         "phase": evidence.phase,
     }
     details["shape"] = list(evidence.shape) if evidence.shape else None
-    return Finding(Code.OOM, Severity.ERROR, f"{message}. {reason}", fix, evidence.sample, shortage.requested, details)
+    is_whole_batch = cause is Cause.BATCH_TOO_LARGE and evidence.phase == Phase.TRAIN  # no one sample is to blame
+    sample = None if is_whole_batch else evidence.sample
+    return Finding(Code.OOM, Severity.ERROR, f"{message}. {reason}", fix, sample, shortage.requested, details)
 
 
 def _run_again_with(evidence: Evidence, key: str, value: str) -> str:
@@ -232,14 +234,18 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
 def _batch(evidence: Evidence) -> Verdict | None:
     if evidence.phase != Phase.TRAIN or evidence.steps_done is None or evidence.steps_done > 20:
         return None
+    or_amp = ", or turn on AMP" if evidence.shortage.device == DeviceKind.GPU else ""
     if evidence.shape and evidence.shape[0] == 1:
         return Verdict(
-            Cause.INPUT_TOO_LARGE, "A single sample does not fit.", "Lower the training input size, or turn on AMP."
+            Cause.INPUT_TOO_LARGE, "A single sample does not fit.", f"Lower the training input size{or_amp}."
         )
     reason = "It failed in the first steps of training, so the batch is most likely too large for this device."
-    return Verdict(
-        Cause.BATCH_TOO_LARGE, reason, "Halve the training batch size and the learning rate, or turn on AMP."
-    )
+    dry_run = (evidence.command or RunCommand(_script_in(evidence.frames))).line("dry-run")
+    first_try = f"Try a batch of {evidence.shape[0] // 2}" if evidence.shape else "Lower the batch size"
+    fix = f"{first_try}{or_amp}."
+    if _TRAINER_FRAME.search(evidence.frames) or not evidence.live:
+        fix += f" To measure the largest batch that fits: {dry_run}"
+    return Verdict(Cause.BATCH_TOO_LARGE, reason, fix)
 
 
 def _undecided(evidence: Evidence) -> Verdict:

@@ -19,5 +19,8 @@ class RunCommand:
     def with_setting(self, key: str, value: str) -> str:
         """The line to paste. The new value takes the place of an earlier one, which would otherwise win."""
         settings = {key: value} | {name: old for name, old in self.settings.items() if name != key}
-        flags = [word for name, chosen in settings.items() for word in ("--set", f"{name}={chosen}")]
-        return shlex.join(["paddle-memsafe", "run", *flags, *self.words])
+        return RunCommand(self.words, settings).line()
+
+    def line(self, command: str = "run") -> str:
+        flags = [word for name, chosen in self.settings.items() for word in ("--set", f"{name}={chosen}")]
+        return shlex.join(["paddle-memsafe", command, *flags, *self.words])

@@ -26,7 +26,7 @@ from ..sizes import counted
 from ..terms import Severity
 from .paddle.measuring import current_memory
 
-__all__ = ["preflight"]
+__all__ = ["preflight", "scan_live"]
 
 _SHOWN_PER_CODE = 3
 _MAX_SECONDS = 120  # for each label file: training should not wait on millions of samples at every start
@@ -44,10 +44,7 @@ def preflight(
     settings = current().layers.settings()
     log.info("preflight: scanning the data (memsafe.preflight=off skips this)")
     try:
-        spec = ScanSpec(frontend.NAME, settings=settings, command=TrainerCommand.from_words(sys.argv))
-        root = Path(next(iter(sys.modules[package].__path__))).parent
-        describe(frontend, Config(values, spec.command.config, trainer_root=root), spec, splits)
-        scan = _scan(spec, datasets)
+        scan = scan_live(frontend, values, package, splits, datasets)
     except Exception as error:  # whatever the scanner makes of it, the trainer may still be able to run
         warn_once(f"preflight was skipped: {error}")
         return
@@ -60,7 +57,7 @@ def preflight(
             current().reporter.report(replace(finding, severity=Severity.WARNING) if goes_on else finding)
     summary = ", ".join(f"{count:,} {code}" for code, count in counts.items())
     if summary:
-        result = f"{summary}; paddle-memsafe scan -c {shlex.quote(spec.command.config)} lists them"
+        result = f"{summary}; paddle-memsafe scan -c {shlex.quote(scan.spec.command.config)} lists them"
     else:
         result = "no problem that the guards do not handle"
     samples = counted(sum(split.samples for split in scan.splits), "sample")
@@ -69,7 +66,13 @@ def preflight(
         raise MemSafeError(f"preflight found errors ({summary}); mend them, or set memsafe.preflight=warn")
 
 
-def _scan(spec: ScanSpec, datasets: Sequence[Any]) -> Scan:
+def scan_live(
+    frontend: Frontend, values: dict[str, Any], package: str, splits: Sequence[str], datasets: Sequence[Any] = ()
+) -> Scan:
+    """Scan the data of a trainer that is running. The arguments are those of `preflight`."""
+    spec = ScanSpec(frontend.NAME, settings=current().layers.settings(), command=TrainerCommand.from_words(sys.argv))
+    root = Path(next(iter(sys.modules[package].__path__))).parent
+    describe(frontend, Config(values, spec.command.config, trainer_root=root), spec, splits)
     lmdbs = [entry for dataset in datasets for entry in getattr(dataset, "lmdb_sets", {}).values()]
     for split in spec.splits:
         for source in split.sources:

@@ -62,4 +62,6 @@ def _verdict(scan: Scan) -> str:
         verdict = f"No failure predicted in what was examined; {tally}."
     else:
         verdict = "No problem found in what was examined."
-    return f"{verdict} Not estimated or read: {'; '.join(scan.not_examined)}." if scan.not_examined else verdict
+    if scan.not_examined:
+        verdict += f" Not estimated or read: {'; '.join(scan.not_examined)}."
+    return f"{verdict} paddle-memsafe dry-run measures the steps." if scan.spec.trainer else verdict

@@ -38,6 +38,14 @@ class TrainerCommand:
         known, flags = parser.parse_known_args(words[1:])
         return cls(known.config or cls.config, known.opt, words[0] if words else cls.script, flags)
 
+    @staticmethod
+    def words_with_options(words: Sequence[str], options: Sequence[str]) -> list[str]:
+        """A command's words, in their order, with `options` added to its last `-o`, which is the one that counts."""
+        keys = tuple(f"{word.partition('=')[0]}=" for word in options)
+        kept = [word for word in words if not word.startswith(keys)]
+        flags = [index for index, word in enumerate(kept) if word in ("-o", "--opt")]
+        return [*kept[: flags[-1] + 1], *options, *kept[flags[-1] + 1 :]] if flags else [*kept, "-o", *options]
+
     def with_options(self, options: Sequence[str]) -> str:
         """The command, for a shell. Each new `-o` word replaces those that set the same key, or a key inside it."""
         new_keys = [word.partition("=")[0] for word in options]

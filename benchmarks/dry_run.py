@@ -1,0 +1,152 @@
+"""`dry-run` against a whole real epoch: its predicted peak, its time, and the batch that it suggests under a cap.
+
+PADDLEOCR must be a checkout of 3.x, for the detector and the recogniser. Name cases to run only those.
+`--cap` also trains the suggested batch under a memory cap, and one that is a quarter larger.
+"""
+
+import json
+import math
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from benchmarks.common import finish
+from paddle_memsafe.sizes import GIB, format_bytes
+from tests.support import det_project, ocr_project
+from tests.support.process import CLI, SUPPORT, python
+from tests.support.reports import as_json, lines
+from tests.support.shapes import write_shapes
+
+CAP = 2 * GIB
+PREPARE = [{"NormalizeImage": {}}, {"Permute": {}}]
+
+
+def detection(folder, **changes):
+    """Forty ordinary images, a tall one, a wide one, and one with its boxes repeated a hundred times."""
+    data = write_shapes(folder / "data/train", [(128, 192)] * 40 + [(192, 128), (96, 256), (128, 192)])
+    labels = json.loads((data / "ann.json").read_text())
+    crowded = [entry for entry in labels["annotations"] if entry["image_id"] == labels["images"][-1]["id"]]
+    labels["annotations"] += [{**entry, "id": 10_000 + index} for index, entry in enumerate(crowded * 100)]
+    (data / "ann.json").write_text(json.dumps(labels))
+    (folder / "job.yml").write_text(
+        json.dumps({"_BASE_": [str(SUPPORT / "tiny_mask_rcnn.yml")], "epoch": 1, **changes})
+    )
+    return [det_project.TOOL, "train", "-c", "job.yml", "-o"], ["TrainReader.batch_size"]
+
+
+def mask_rcnn(folder):
+    resize = {"RandomResize": {"target_size": [[side, 320] for side in (144, 160, 176, 192)], "interp": 1}}
+    return detection(folder, TrainReader={"sample_transforms": [{"Decode": {}}, resize, *PREPARE]})
+
+
+def ppyoloe(folder):
+    resize = {"BatchRandomResize": {"target_size": [288, 320], "random_size": True, "keep_ratio": False}}
+    reader = {
+        "sample_transforms": [{"Decode": {}}],
+        "batch_transforms": [resize, *PREPARE, {"PadGT": {}}],
+        "collate_batch": True,
+    }
+    head = {
+        "static_assigner_epoch": 30,
+        "static_assigner": {"name": "ATSSAssigner"},
+        "assigner": {"name": "TaskAlignedAssigner"},
+    }
+    return detection(
+        folder,
+        architecture="YOLOv3",
+        depth_mult=0.33,
+        width_mult=0.25,
+        YOLOv3={"backbone": "CSPResNet", "neck": "CustomCSPPAN", "yolo_head": "PPYOLOEHead", "post_process": None},
+        CustomCSPPAN={"out_channels": [768, 384, 192]},
+        PPYOLOEHead={**head, "nms": {"name": "MultiClassNMS"}},
+        TrainReader=reader,
+    )
+
+
+def ocr(folder, name, edit, keys):
+    checkout = Path(os.environ["PADDLEOCR"])
+    config = yaml.safe_load((checkout / f"configs/{name}.yml").read_text())
+    config["Global"].update(use_gpu=False, epoch_num=1, pretrained_model=None, save_model_dir="out", distributed=False)
+    config["Optimizer"]["lr"]["warmup_epoch"] = 0
+    for split in ("Train", "Eval"):
+        config[split]["dataset"].update(data_dir="data", label_file_list=["data/labels.txt"])
+        config[split]["loader"].update(num_workers=0, use_shared_memory=False)
+    edit(config, checkout)
+    (folder / "job.yml").write_text(yaml.safe_dump(config))
+    return [checkout / "tools/train.py", "-c", "job.yml", "-o"], keys
+
+
+def detector(folder):
+    def edit(config, checkout):
+        for transform in config["Train"]["dataset"]["transforms"]:
+            transform.get("EastRandomCropData", {}).update(size=[160, 160])
+
+    ocr_project.write_pages(folder / "data", [(256, 256)] * 38 + [(1200, 900), (100, 1500)])
+    return ocr(folder, "det/PP-OCRv5/PP-OCRv5_mobile_det", edit, ["Train.loader.batch_size_per_card"])
+
+
+def recogniser(folder):
+    def edit(config, checkout):
+        config["Global"]["character_dict_path"] = str(checkout / "ppocr/utils/en_dict.txt")
+
+    (folder / "data").mkdir()
+    ocr_project.sparse_text_page((70, 520), lines=1).save(folder / "data/line.png")
+    texts = ["total"] * 38 + ["x" * 22] * 2
+    (folder / "data/labels.txt").write_text("".join(f"line.png\t{text}\n" for text in texts))
+    keys = ["Train.loader.batch_size_per_card", "Train.sampler.first_bs"]
+    return ocr(folder, "rec/PP-OCRv5/PP-OCRv5_mobile_rec", edit, keys)
+
+
+CASES = {"mask_rcnn": mask_rcnn, "ppyoloe": ppyoloe, "detector": detector, "recogniser": recogniser}
+
+
+def compare(name, folder, under_cap):
+    words, keys = CASES[name](folder)
+
+    def command(batch):
+        return [*words, *(f"{key}={batch}" for key in keys)]
+
+    def dry_run(**options):
+        run = python(*CLI, "dry-run", "--json", "-", *command(4), cwd=folder, **options)
+        assert run.status < 2, run.err[-3000:]
+        return json.loads(run.out)
+
+    began = time.perf_counter()
+    predicted = dry_run()["train"]["peak"]
+    dry_seconds = time.perf_counter() - began
+    run = python(*CLI, "run", *command(4), cwd=folder)
+    assert run.status == 0, run.err[-3000:]
+    real_seconds = time.perf_counter() - began - dry_seconds
+    real = as_json("report", folder / "out")["ranks"][0]["peaks"]["cpu"]
+    starts = [step["t"] for step in lines(folder / "out/memsafe", "step")]
+    step_seconds = float(np.mean(np.diff(starts)))
+    steps = (dry_seconds - (real_seconds - len(starts) * step_seconds)) / step_seconds
+    row = [name, format_bytes(predicted), format_bytes(real), f"{predicted / real:.2f}", f"{steps:.1f}", ""]
+    met = 0.97 <= predicted / real <= 1.15 and steps <= 15
+    if under_cap:
+        suggested = dry_run(cap=CAP)["train"]["largest_batch_size"]
+        larger = math.floor(suggested / 0.8) + 1
+        trains = [
+            python(*CLI, "run", *command(batch), cwd=folder, cap=CAP).status == 0 for batch in (suggested, larger)
+        ]
+        row[-1] = ", ".join(f"{batch} {'trains' if ok else 'fails'}" for batch, ok in zip((suggested, larger), trains))
+        met &= trains == [True, False]
+    return row, met
+
+
+def main():
+    results = []
+    for name in [word for word in sys.argv[1:] if word in CASES] or CASES:
+        with tempfile.TemporaryDirectory() as scratch:
+            results.append(compare(name, Path(scratch), "--cap" in sys.argv))
+    header = ["Model", "Predicted", "Real epoch", "Ratio", "Time, in steps", "Under the cap"]
+    finish(header, [row for row, _ in results], all(met for _, met in results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""`paddle-memsafe dry-run`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from ..errors import MemSafeError
+from ..log import log
+from .flags import add_outputs, add_script
+
+SUMMARY = "measure a training's worst steps, and find the largest batch that fits"
+EXAMPLE = "dry-run tools/train.py -c model.yml --eval"
+
+_LAUNCHER = ["-m", "paddle.distributed.launch"]
+_RANK_VARIABLES = ("PADDLE_TRAINERS_NUM", "PADDLE_TRAINER_ENDPOINTS", "PADDLE_CURRENT_ENDPOINT", "PADDLE_MASTER")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--budget", metavar="SIZE", help="such as 12GiB or 80%%; by default, what the device has free")
+    add_outputs(parser)
+    add_script(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from ..integrations.dry_run import SCRATCH_VARIABLE, read_measurements
+    from ..report.dry_runs import dry_run_page
+    from ..settings import parse_assignments
+    from .output import emit
+    from .scripts import script_command, script_environment
+    from .supervisor import Supervisor
+
+    command = script_command(args)
+    if int(os.environ.get("PADDLE_TRAINER_ID") or 0):
+        log.info("only the first rank is measured")
+        return 0
+    words = list(command.words)
+    is_distributed = words[:2] == _LAUNCHER or int(os.environ.get("PADDLE_TRAINERS_NUM") or 1) > 1
+    if words[:2] == _LAUNCHER:
+        words = words[next((index for index, word in enumerate(words) if word.endswith(".py")), 0) :]
+    budget = parse_assignments([f"budget={args.budget}"]) if args.budget else {}
+    measuring = replace(
+        command, words=words, settings={**command.settings, **budget, "monitor": "false", "preflight": "off"}
+    )
+
+    with tempfile.TemporaryDirectory(prefix="memsafe-") as scratch:
+        environment = {key: value for key, value in script_environment(measuring).items() if key not in _RANK_VARIABLES}
+        environment.update({SCRATCH_VARIABLE: scratch, "PYTHONDONTWRITEBYTECODE": "1"})
+        child = Supervisor([sys.executable, *words], environment)
+        status = child.wait()
+        child.pass_on_ctrl_c()
+        found = read_measurements(Path(scratch))
+    if found is None:
+        reason = f"it ended with status {status}" if status else "it started no PaddleDetection or PaddleOCR training"
+        raise MemSafeError(f"{words[1] if words[0] == '-m' else words[0]} could not be measured: {reason}")
+    gaps = ["the other ranks, and the buffers in which ranks exchange gradients"] if is_distributed else []
+    return emit(dry_run_page(found, command, gaps), args)

@@ -1,0 +1,73 @@
+"""The page of a dry run."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..diagnose.commands import RunCommand
+from ..diagnose.dry_runs import Measurements, diagnose_dry_run
+from ..sizes import format_bytes
+from ..terms import Severity
+from .page import Chart, Page
+
+__all__ = ["dry_run_page"]
+
+
+def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequence[str] = ()) -> Page:
+    findings, case, largest = diagnose_dry_run(found, command), found.worst_evaluation, found.largest_batch_size
+    facts = [("Budget", f"{format_bytes(found.budget)} on the {found.device.upper()} ({found.budget_origin})")]
+    facts += _training_facts(found)
+    train = {"batch_size": found.batch_size, "peak": found.train_peak, "largest_batch_size": largest}
+    data: dict[str, Any] = {"device": found.device, "budget": found.budget, "eval": None}
+    data["train"] = {**train, "measured": found.is_train_peak_measured, "points": found.train.points}
+    if case:
+        is_bounded = case.is_guarded and case.peak > found.budget
+        basis = "bounded by the guard" if is_bounded else _basis(case.curve.is_measured(1))
+        peak = found.budget if is_bounded else case.peak
+        facts.append(("Evaluation", f"{format_bytes(peak)} ({basis}), on {case.sample}"))
+        data["eval"] = {"peak": peak, "sample": case.sample, "measured": case.curve.is_measured(1)}
+    gaps = data["not_examined"] = [*not_examined, *found.not_examined]
+    fits = not any(finding.severity == Severity.ERROR for finding in findings)
+    verdict = f"{'It fits' if fits else 'It does not fit'}. The largest batch that fits is {largest}."
+    verdict += f" Not measured: {'; '.join(gaps)}." if gaps else ""
+    return Page(f"paddle-memsafe dry-run: {shlex.join(command.words)}", verdict, findings, facts, _charts(found), data)
+
+
+def _basis(is_measured: bool) -> str:
+    return "measured" if is_measured else "extrapolated"
+
+
+def _training_facts(found: Measurements) -> list[tuple[str, str]]:
+    peak = found.train_peak
+    if peak is None:
+        return []
+    shape, basis = "x".join(map(str, found.shape)), _basis(found.is_train_peak_measured)
+    assignment = found.assignment_per_sample * found.batch_size
+    facts = [
+        ("Training", f"{format_bytes(peak)} ({basis}), for a batch of {found.batch_size} at {shape}"),
+        ("  Weights", f"{format_bytes(found.weights)} (measured)"),
+        ("  Optimizer", f"{format_bytes(max(0, found.held - found.weights))} (measured), with gradients and any EMA"),
+        ("  Activations", f"{format_bytes(max(0, peak - found.held))} ({basis})"),
+    ]
+    if assignment:
+        facts.append(("  Assignment", f"up to {format_bytes(assignment)} of those, to match labels ({basis})"))
+    if found.workers:
+        queued = f"{format_bytes(found.worker_bytes)} of host memory for the batches of {found.workers} (estimated)"
+        facts.append(("Workers", queued))
+    return facts
+
+
+def _charts(found: Measurements) -> list[Chart]:
+    if not found.train.points:
+        return []
+    last_measured = found.train.points[-1].size
+    end = max(found.batch_size, found.largest_batch_size + 1, last_measured + 1)
+    lines = {
+        "measured": np.array(found.train.points, float),
+        "extrapolated": np.array([(size, found.train.at(size)) for size in (last_measured, end)], float),
+    }
+    return [Chart("Memory of the worst training step", "batch size", lines, ("budget", found.budget))]

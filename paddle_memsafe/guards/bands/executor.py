@@ -45,6 +45,7 @@ class BandExecutor:
         the small one did.
         """
         planner = self._planner(size)
+        planner.room_for_experiments = room
         plan = planner.plan(self._root, room)
         if plan is None or plan.extra_work > SLOW * self._root.work:
             planner.may_release = True
@@ -53,6 +54,7 @@ class BandExecutor:
             raise BandsDoNotFit
         if not isinstance(plan, InParts):
             return run()
+        planner.room_for_experiments = None
         execution = _Execution(self._backend, planner, self._experiments)
         try:
             return execution.in_parts(self._root, plan, run)
@@ -67,10 +69,11 @@ class BandExecutor:
         Finding that out may take `available` bytes.
         """
         planner = self._planner(size)
-        planner.may_release, planner.room_for_experiments = True, max(1, available)
+        planner.may_release = planner.is_hypothetical = True
         low, high = max(1.0, too_little), self._root.peak * math.prod(size) / math.prod(self._small_size)
         while high > _FLOOR_PRECISION * low:
             middle = math.sqrt(low * high)
+            planner.room_for_experiments = max(1, min(middle, available))
             low, high = (low, middle) if planner.plan(self._root, middle) else (middle, high)
         return math.ceil(max(low, high))
 

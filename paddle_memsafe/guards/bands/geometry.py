@@ -38,6 +38,8 @@ class Geometry:
     """The same below. They also cover the first row of the next band, so that the two can be compared."""
     is_convolution: bool = False
     """Whether the layer is one plain convolution, for which the halo's output need not be computed."""
+    experiment_bytes: float = 0
+    """What it took to find this."""
 
     @property
     def halo(self) -> int:

@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -79,10 +79,11 @@ def find_geometry(
     windows = list(_WINDOWS if _WINDOWS[0] * unit >= _FIRST_WINDOW_ROWS else _WINDOWS[1:])
     while windows and unit <= min(_MAX_UNIT, signature.height // 2):
         experiment = _Experiment(backend, signature, tuple(unit // scale for scale in scales), windows[0])
-        if (call.peak + 3 * call.input_bytes) * experiment.signature.size / call.signature.size > max_bytes:
+        needed = (call.peak + 3 * call.input_bytes) * experiment.signature.size / call.signature.size
+        if needed > max_bytes:
             raise MemoryError
         try:
-            return experiment.run(call.layer, backend.forward_of(call.layer))
+            return replace(experiment.run(call.layer, backend.forward_of(call.layer)), experiment_bytes=needed)
         except _NotLocal:
             return None
         except _WindowTooLow:

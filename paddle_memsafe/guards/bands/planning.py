@@ -113,8 +113,10 @@ class Planner:
         self._scale = scale
         self.distrusted: set[Call] = set()
         """Calls whose bands have disagreed on this input."""
-        self.room_for_experiments: int | None = None
-        """Set to ask only whether any plan would fit a room that may not really be there."""
+        self.room_for_experiments: float | None = None
+        """Before the run, the whole network's room is free. None during the run, when a call has only its own."""
+        self.is_hypothetical = False
+        """Set to ask only whether any plan would fit, in a process that has made no experiment yet."""
         self.may_release = False
         """Whether maps may be freed early. That is a last resort, since it takes many experiments."""
 
@@ -127,12 +129,12 @@ class Planner:
         if call.peak * self._scale.area <= room:
             return Whole()
         in_parts = self._in_parts(call, room, None)
-        is_good = in_parts and (in_parts.extra_work <= SLOW * call.work or self.room_for_experiments)
+        is_good = in_parts and (in_parts.extra_work <= SLOW * call.work or self.is_hypothetical)
         if not is_good and self.may_release and self._holds_much(call, room):
             releases = self._experiments.releases(call)
             in_parts = self._in_parts(call, room, releases) if releases else in_parts
         work_to_beat = in_parts.extra_work if in_parts else math.inf
-        if in_parts and (work_to_beat <= _NEGLIGIBLE * call.work or self.room_for_experiments):
+        if in_parts and (work_to_beat <= _NEGLIGIBLE * call.work or self.is_hypothetical):
             return in_parts
         in_bands = self._in_bands(call, room, signature, work_to_beat) if signature and call.signature else None
         plans: list[Plan] = [plan for plan in (in_parts, in_bands) if plan]
@@ -166,8 +168,9 @@ class Planner:
         least_extra_work = call.work * least_unit(call) / rows_that_fit if call.children else 0
         if rows_that_fit < 2 * least_unit(call) or least_extra_work > work_to_beat:  # not worth an experiment
             return None
-        geometry = self._experiments.geometry(call, signature, self.room_for_experiments or room, rows_that_fit / 2)
-        if geometry is None:
+        max_bytes = self.room_for_experiments or room
+        geometry = self._experiments.geometry(call, signature, max_bytes, rows_that_fit / 2)
+        if geometry is None or (self.is_hypothetical and geometry.experiment_bytes > max_bytes):
             return None
         units = count_units([shape.height for shape in signature.maps], geometry.input_rows)
         reading, computing = call.input_bytes * scale / units, call.peak * scale / units  # bytes a unit

@@ -26,9 +26,10 @@ CAP = 2 * GIB
 PREPARE = [{"NormalizeImage": {}}, {"Permute": {}}]
 
 
-def detection(folder, **changes):
-    """Forty ordinary images, a tall one, a wide one, and one with its boxes repeated a hundred times."""
-    data = write_shapes(folder / "data/train", [(128, 192)] * 40 + [(192, 128), (96, 256), (128, 192)])
+def detection(folder, portraits=14, **changes):
+    """Forty photos, three panoramas, and one photo with its boxes repeated a hundred times."""
+    sizes = [(128, 192)] * (40 - portraits) + [(192, 128)] * portraits + [(96, 256)] * 3 + [(128, 192)]
+    data = write_shapes(folder / "data/train", sizes)
     labels = json.loads((data / "ann.json").read_text())
     crowded = [entry for entry in labels["annotations"] if entry["image_id"] == labels["images"][-1]["id"]]
     labels["annotations"] += [{**entry, "id": 10_000 + index} for index, entry in enumerate(crowded * 100)]
@@ -39,9 +40,9 @@ def detection(folder, **changes):
     return [det_project.TOOL, "train", "-c", "job.yml", "-o"], ["TrainReader.batch_size"]
 
 
-def mask_rcnn(folder):
+def mask_rcnn(folder, portraits=14):
     resize = {"RandomResize": {"target_size": [[side, 320] for side in (144, 160, 176, 192)], "interp": 1}}
-    return detection(folder, TrainReader={"sample_transforms": [{"Decode": {}}, resize, *PREPARE]})
+    return detection(folder, portraits, TrainReader={"sample_transforms": [{"Decode": {}}, resize, *PREPARE]})
 
 
 def ppyoloe(folder):
@@ -62,9 +63,10 @@ def ppyoloe(folder):
         depth_mult=0.33,
         width_mult=0.25,
         YOLOv3={"backbone": "CSPResNet", "neck": "CustomCSPPAN", "yolo_head": "PPYOLOEHead", "post_process": None},
-        CustomCSPPAN={"out_channels": [768, 384, 192]},
+        CustomCSPPAN={"out_channels": [768, 384, 192], "act": "swish"},
         PPYOLOEHead={**head, "nms": {"name": "MultiClassNMS"}},
         TrainReader=reader,
+        TrainDataset={"data_fields": ["image", "gt_bbox", "gt_class", "is_crowd"]},
     )
 
 
@@ -103,6 +105,7 @@ def recogniser(folder):
 
 
 CASES = {"mask_rcnn": mask_rcnn, "ppyoloe": ppyoloe, "detector": detector, "recogniser": recogniser}
+CASES["one_portrait"] = lambda folder: mask_rcnn(folder, portraits=1)  # whose worst batch is rare
 
 
 def compare(name, folder, under_cap):

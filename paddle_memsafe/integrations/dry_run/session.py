@@ -19,13 +19,15 @@ from ...runtime import current
 from ...runtime.batches import input_shape
 from ...shortages import shortage_of
 from ...sizes import MIB
+from ...terms import DeviceKind
 from . import Progress, finish
 from .peaks import Device
 
 __all__ = ["Evaluation", "Session", "as_tensors"]
 
 _GROWTH = 8  # each measured batch is at most this many times the one before
-_PREFETCHED = 2  # batches that a real loader keeps ready on the device
+# Batches that a real loader keeps ready in the device's allocator. On a CPU those in its queue count too.
+_PREFETCHED = {DeviceKind.GPU: 2, DeviceKind.CPU: 5}
 _FIRST_PIXELS = 16_000  # of an evaluation that is approached from below. Stock pastes 100 masks that small in 122 MiB
 _ENOUGH_TO_EXTRAPOLATE = 400 * MIB
 
@@ -123,7 +125,7 @@ class Session:
         log.info(f"dry-run: a training step with a batch of {size}")
         with self._device.measuring() as peak:
             yield as_tensors(batch)
-        return peak.bytes + _PREFETCHED * _bytes_in(batch)
+        return peak.bytes + _PREFETCHED[self._found.device] * _bytes_in(batch)
 
     def _next_size(self, size: int) -> int | None:
         found, capacity = self._found, self._device.capacity()

@@ -1,12 +1,15 @@
 """`dry-run` against a whole real epoch: its predicted peak, its time, and the batch that it suggests under a cap.
 
 PADDLEOCR must be a checkout of 3.x, for the detector and the recogniser. Name cases to run only those.
-`--cap` also trains the suggested batch under a memory cap, and one that is a quarter larger.
+`--cap` also trains the suggested batch under a memory cap, and one that is a quarter larger. Both get the variable
+that `dry-run` prints with that batch. PP-YOLOE runs only on Paddle 2: its assigners in the PyPI release fail on 3.
 """
 
+import importlib.metadata
 import json
 import math
 import os
+import re
 import sys
 import tempfile
 import time
@@ -26,12 +29,13 @@ CAP = 2 * GIB
 PREPARE = [{"NormalizeImage": {}}, {"Permute": {}}]
 
 
-def detection(folder, portraits=14, **changes):
-    """Forty photos, three panoramas, and one photo with its boxes repeated a hundred times."""
-    sizes = [(128, 192)] * (40 - portraits) + [(192, 128)] * portraits + [(96, 256)] * 3 + [(128, 192)]
-    data = write_shapes(folder / "data/train", sizes)
+def detection(folder, ordinary, outliers, **changes):
+    """Photos, a third of them upright, then `outliers` panoramas and as many photos with a hundred times the boxes."""
+    photos = [(128, 192), (128, 192), (192, 128)] * (ordinary // 3)
+    data = write_shapes(folder / "data/train", photos + [(96, 256)] * outliers + photos[:outliers])
     labels = json.loads((data / "ann.json").read_text())
-    crowded = [entry for entry in labels["annotations"] if entry["image_id"] == labels["images"][-1]["id"]]
+    last = {image["id"] for image in labels["images"][-outliers:]}
+    crowded = [entry for entry in labels["annotations"] if entry["image_id"] in last]
     labels["annotations"] += [{**entry, "id": 10_000 + index} for index, entry in enumerate(crowded * 100)]
     (data / "ann.json").write_text(json.dumps(labels))
     (folder / "job.yml").write_text(
@@ -40,12 +44,12 @@ def detection(folder, portraits=14, **changes):
     return [det_project.TOOL, "train", "-c", "job.yml", "-o"], ["TrainReader.batch_size"]
 
 
-def mask_rcnn(folder, portraits=14):
-    resize = {"RandomResize": {"target_size": [[side, 320] for side in (144, 160, 176, 192)], "interp": 1}}
-    return detection(folder, portraits, TrainReader={"sample_transforms": [{"Decode": {}}, resize, *PREPARE]})
+def mask_rcnn(folder, ordinary=432, outliers=24):
+    resize = {"RandomResize": {"target_size": [[side, 320] for side in (154, 161, 169, 177, 184, 192)], "interp": 1}}
+    return detection(folder, ordinary, outliers, TrainReader={"sample_transforms": [{"Decode": {}}, resize, *PREPARE]})
 
 
-def ppyoloe(folder):
+def ppyoloe(folder, ordinary=108, outliers=6):
     resize = {"BatchRandomResize": {"target_size": [288, 320], "random_size": True, "keep_ratio": False}}
     reader = {
         "sample_transforms": [{"Decode": {}}],
@@ -59,6 +63,8 @@ def ppyoloe(folder):
     }
     return detection(
         folder,
+        ordinary,
+        outliers,
         architecture="YOLOv3",
         depth_mult=0.33,
         width_mult=0.25,
@@ -105,11 +111,17 @@ def recogniser(folder):
 
 
 CASES = {"mask_rcnn": mask_rcnn, "ppyoloe": ppyoloe, "detector": detector, "recogniser": recogniser}
-CASES["one_portrait"] = lambda folder: mask_rcnn(folder, portraits=1)  # whose worst batch is rare
+if not importlib.metadata.version("paddlepaddle").startswith("2."):
+    del CASES["ppyoloe"]
+RARE = {
+    "mask_rcnn_120": lambda folder: mask_rcnn(folder, 108, 6),
+    "mask_rcnn_44": lambda folder: mask_rcnn(folder, 42, 1),
+}
+"""Epochs this short seldom meet their worst batch, so there is no upper target."""
 
 
 def compare(name, folder, under_cap):
-    words, keys = CASES[name](folder)
+    words, keys = {**CASES, **RARE}[name](folder)
 
     def command(batch):
         return [*words, *(f"{key}={batch}" for key in keys)]
@@ -122,7 +134,7 @@ def compare(name, folder, under_cap):
     began = time.perf_counter()
     predicted = dry_run()["train"]["peak"]
     dry_seconds = time.perf_counter() - began
-    run = python(*CLI, "run", *command(4), cwd=folder)
+    run = python(*CLI, "run", *command(4), cwd=folder, timeout=3000)
     assert run.status == 0, run.err[-3000:]
     real_seconds = time.perf_counter() - began - dry_seconds
     real = as_json("report", folder / "out")["ranks"][0]["peaks"]["cpu"]
@@ -130,12 +142,15 @@ def compare(name, folder, under_cap):
     step_seconds = float(np.mean(np.diff(starts)))
     steps = (dry_seconds - (real_seconds - len(starts) * step_seconds)) / step_seconds
     row = [name, format_bytes(predicted), format_bytes(real), f"{predicted / real:.2f}", f"{steps:.1f}", ""]
-    met = 0.97 <= predicted / real <= 1.15 and steps <= 15
+    met = 0.97 <= predicted / real <= (math.inf if name in RARE else 1.15) and steps <= 15
     if under_cap:
-        suggested = dry_run(cap=CAP)["train"]["largest_batch_size"]
+        output = dry_run(cap=CAP)
+        suggested = output["train"]["largest_batch_size"]
+        env = dict(re.findall(r"(MALLOC_\w+)=(\d+)", output["verdict"]))
         larger = math.floor(suggested / 0.8) + 1
         trains = [
-            python(*CLI, "run", *command(batch), cwd=folder, cap=CAP).status == 0 for batch in (suggested, larger)
+            python(*CLI, "run", *command(batch), cwd=folder, cap=CAP, env=env, timeout=3000).status == 0
+            for batch in (suggested, larger)
         ]
         row[-1] = ", ".join(f"{batch} {'trains' if ok else 'fails'}" for batch, ok in zip((suggested, larger), trains))
         met &= trains == [True, False]
@@ -144,7 +159,7 @@ def compare(name, folder, under_cap):
 
 def main():
     results = []
-    for name in [word for word in sys.argv[1:] if word in CASES] or CASES:
+    for name in [word for word in sys.argv[1:] if word in {**CASES, **RARE}] or {**CASES, **RARE}:
         with tempfile.TemporaryDirectory() as scratch:
             results.append(compare(name, Path(scratch), "--cap" in sys.argv))
     header = ["Model", "Predicted", "Real epoch", "Ratio", "Time, in steps", "Under the cap"]

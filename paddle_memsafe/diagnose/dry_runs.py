@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..findings import Finding
+from ..probes.heap import MAP_LARGE_BLOCKS
 from ..scan.command import TrainerCommand
 from ..sizes import format_bytes
 from ..terms import Code, DeviceKind, SampleName, Severity
@@ -72,6 +73,10 @@ class Measurements:
     """The config keys that set the batch size."""
     budget: int = 0
     budget_origin: str = ""
+    is_budget_free_ram: bool = False
+    """Whether the budget is what the host has free, which must also hold the loader's batches and the heap's holes."""
+    heap_can_fragment: bool = False
+    """Whether the command, as it was given, leaves such holes."""
     train: Curve = field(default_factory=Curve)
     """By batch size, with every batch padded to the worst shape."""
     single_peak: int | None = None
@@ -101,10 +106,19 @@ class Measurements:
 
     @property
     def largest_batch_size(self) -> int:
-        # On a CPU the batches that wait in the loader share the memory, and so do the arrays that they were made from.
-        queued = _QUEUED_BATCHES * self.sample_bytes * max(1, self.workers) if self.device is DeviceKind.CPU else 0
-        largest = self.train.largest_within(self.budget, 0 if self.budget_origin == "as given" else queued)
-        if self.single_peak and self.single_peak <= self.budget:
+        return self._largest_within(self.budget)
+
+    @property
+    def largest_batch_size_with_holes(self) -> int:
+        """The largest that is safe without `MAP_LARGE_BLOCKS`."""
+        if not (self.is_budget_free_ram and self.heap_can_fragment):
+            return self.largest_batch_size
+        return self._largest_within(self.held + (self.budget - self.held) // _HEAP_PER_BYTE)
+
+    def _largest_within(self, budget: int) -> int:
+        queued = _QUEUED_BATCHES * self.sample_bytes * max(1, self.workers) if self.is_budget_free_ram else 0
+        largest = self.train.largest_within(budget, queued)
+        if self.single_peak and self.single_peak <= budget:
             largest = max(1, largest)
         return min(largest, (self.ran_out_at or math.inf) - 1)  # type: ignore[return-value]
 
@@ -118,10 +132,15 @@ class Measurements:
 
 
 _QUEUED_BATCHES = 4
+_HEAP_PER_BYTE = 2  # of activations. Over an epoch, Mask R-CNN took 1.5 and a multi-scale recogniser 1.9
 
 
 def diagnose_dry_run(found: Measurements, command: RunCommand) -> list[Finding]:
-    findings = [_batch_finding(found, command)] if found.batch_size > found.largest_batch_size else []
+    findings = []
+    if found.batch_size > found.largest_batch_size:
+        findings.append(_batch_finding(found, command))
+    elif found.batch_size > found.largest_batch_size_with_holes:
+        findings.append(_heap_finding(found, command))
     case = found.worst_evaluation
     if case and case.peak > found.budget:
         findings.append(_eval_finding(found, case, command))
@@ -146,7 +165,18 @@ def _batch_finding(found: Measurements, command: RunCommand) -> Finding:
     )
     options = [f"{key}={largest}" for key in found.batch_options]
     fix = RunCommand(TrainerCommand.words_with_options(command.words, options), command.settings).line()
+    if largest > found.largest_batch_size_with_holes:
+        fix = f"{MAP_LARGE_BLOCKS} {fix}"
     return Finding(Code.BATCH_TOO_LARGE, Severity.ERROR, message, fix, None, peak, {"options": options})
+
+
+def _heap_finding(found: Measurements, command: RunCommand) -> Finding:
+    message = (
+        f"The tensors of a batch of {found.batch_size} fit, but holes in the C heap can double the RAM that they take. "
+        "This variable prevents the holes, for about 15% more time."
+    )
+    fix = f"{MAP_LARGE_BLOCKS} {command.line()}"
+    return Finding(Code.BATCH_TOO_LARGE, Severity.WARNING, message, fix, None, found.train_peak)
 
 
 def _eval_finding(found: Measurements, case: EvalCase, command: RunCommand) -> Finding:

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import platform
 import sys
 
-__all__ = ["map_large_blocks", "trim_heap"]
+__all__ = ["MAP_LARGE_BLOCKS", "heap_can_fragment", "map_large_blocks", "trim_heap"]
 
 _M_MMAP_THRESHOLD = -3
 _LARGE_BLOCK = 1 << 20
+_THRESHOLD_VARIABLE = "MALLOC_MMAP_THRESHOLD_"
+MAP_LARGE_BLOCKS = f"{_THRESHOLD_VARIABLE}={_LARGE_BLOCK}"
+"""Before a command, this does what `map_large_blocks` does."""
+
+
+def heap_can_fragment() -> bool:
+    """By default glibc puts blocks of up to 32 MiB in its heap, where tensors of changing sizes leave large holes."""
+    return platform.libc_ver()[0] == "glibc" and _THRESHOLD_VARIABLE not in os.environ
 
 
 def trim_heap() -> None:

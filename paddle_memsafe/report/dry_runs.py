@@ -10,6 +10,8 @@ import numpy as np
 
 from ..diagnose.commands import RunCommand
 from ..diagnose.dry_runs import Measurements, diagnose_dry_run
+from ..findings import Finding
+from ..probes.heap import MAP_LARGE_BLOCKS
 from ..sizes import format_bytes
 from ..terms import Severity
 from .page import Chart, Page
@@ -31,10 +33,18 @@ def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequenc
         facts.append(("Evaluation", f"{format_bytes(peak)} ({basis}), on {case.sample}"))
         data["eval"] = {"peak": peak, "sample": case.sample, "measured": case.curve.is_measured(1)}
     gaps = data["not_examined"] = [*not_examined, *found.not_examined]
-    fits = not any(finding.severity == Severity.ERROR for finding in findings)
-    verdict = f"{'It fits' if fits else 'It does not fit'}. The largest batch that fits is {largest}."
-    verdict += f" Not measured: {'; '.join(gaps)}." if gaps else ""
+    verdict = f"{_answer(findings)}. The largest batch that fits is {largest}"
+    if largest > found.largest_batch_size_with_holes:
+        verdict += f" with {MAP_LARGE_BLOCKS} set, and {found.largest_batch_size_with_holes} without"
+    verdict += f". Not measured: {'; '.join(gaps)}." if gaps else "."
     return Page(f"paddle-memsafe dry-run: {shlex.join(command.words)}", verdict, findings, facts, _charts(found), data)
+
+
+def _answer(findings: Sequence[Finding]) -> str:
+    severities = {finding.severity for finding in findings}
+    if Severity.ERROR in severities:
+        return "It does not fit"
+    return "It may not fit" if Severity.WARNING in severities else "It fits"
 
 
 def _basis(is_measured: bool) -> str:

@@ -16,6 +16,7 @@ from ...probes.budget import allowance
 from ...probes.heap import trim_heap
 from ...probes.host import HostMemory
 from ...runtime import settings
+from ...settings import Budget
 from ...terms import Series
 from ..paddle.measuring import current_memory
 
@@ -50,11 +51,14 @@ class Device:
         trim_heap()
         return self.held() + allowance(self.memory).bytes
 
+    @property
+    def is_budget_automatic(self) -> bool:
+        return settings().budget == Budget()
+
     def budget(self) -> tuple[int, str]:
         """For everything on the device, weights included, and where that figure comes from."""
         allowed = allowance(self.memory, settings().budget)
-        is_automatic = allowed.setting.size is None and allowed.setting.share is None
-        return self.capacity() if is_automatic else allowed.bytes, allowed.origin()
+        return self.capacity() if self.is_budget_automatic else allowed.bytes, allowed.origin()
 
     def fail_before_the_kernel_kills(self) -> None:
         """With an rlimit, a request that is too large raises MemoryError. CUDA does not work under one."""

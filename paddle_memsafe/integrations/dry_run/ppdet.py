@@ -159,7 +159,7 @@ def _evaluations(trainer: Any) -> Iterator[Evaluation]:
         yield Evaluation(case, pixels, functools.partial(_evaluate, trainer, batch, is_large))
 
 
-def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> None:
+def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> float:
     """A larger `scale_factor` makes the original image smaller, and with it the masks that are pasted."""
     import paddle
 
@@ -172,6 +172,7 @@ def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> No
     is_amp = bool(trainer.use_amp and trainer.cfg.use_gpu)
     with paddle.amp.auto_cast(enable=is_amp, level=trainer.amp_level if is_amp else "O1"):
         trainer.model(inputs)
+    return math.prod(inputs["image"].shape) / batch["image"].size if shrinks_input else share
 
 
 _MODULE = "ppdet.engine.trainer"

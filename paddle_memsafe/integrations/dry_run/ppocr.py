@@ -104,19 +104,26 @@ def _evaluations(arguments: Mapping[str, Any], scanned: SplitResult | None) -> I
     batch = _collated(loader, [index] * min(len(loader.dataset), loader.batch_sampler.batch_size))
     is_guarded = bool(scanned) and is_on("oversize") and settings().oversize not in (Oversize.ERROR, Oversize.BAND)
     case = EvalCase(sample_name(loader.dataset, index), is_guarded=is_guarded)
-    height, width = batch[0].shape[2:]
+    images = batch[0]
 
-    def evaluate(share: float) -> None:
+    def evaluate(share: float) -> float:
         import paddle
 
-        rows = min(height, max(_STRIDE, round(height * math.sqrt(share) / _STRIDE) * _STRIDE))
-        columns = min(width, max(_STRIDE, round(share * height * width / rows / _STRIDE) * _STRIDE))
-        image = batch[0] if share == 1 else batch[0][:, :, :rows, :columns]
+        part = _cropped(images, share) if scanned else images[: math.ceil(share * len(images))]
         is_amp = bool(arguments.get("scaler"))
         with paddle.amp.auto_cast(enable=is_amp, level=arguments.get("amp_level", "O2") if is_amp else "O1"):
-            model(as_tensors([image])[0])
+            model(as_tensors([part])[0])
+        return float(part.size / images.size)
 
-    yield Evaluation(case, height * width if scanned else 0, evaluate)
+    yield Evaluation(case, images.size // images.shape[1], evaluate)
+
+
+def _cropped(images: Any, share: float) -> Any:
+    """To about that share of their pixels, at a size that a detector can take."""
+    height, width = images.shape[2:]
+    rows = min(height, max(_STRIDE, round(height * math.sqrt(share) / _STRIDE) * _STRIDE))
+    columns = min(width, max(_STRIDE, round(share * height * width / rows / _STRIDE) * _STRIDE))
+    return images if share == 1 else images[:, :, :rows, :columns]
 
 
 PATCHES = [

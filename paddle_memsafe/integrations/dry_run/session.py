@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...diagnose.dry_runs import EvalCase, Measurements, Point
+from ...diagnose.dry_runs import Curve, EvalCase, Measurements, Point
 from ...guards.bands.arguments import leaves, with_leaves
 from ...guards.retry import attempt
 from ...guards.sharing import BudgetGate
 from ...log import log
+from ...probes.heap import heap_can_fragment, map_large_blocks
 from ...runtime import current
 from ...runtime.batches import input_shape
 from ...shortages import shortage_of
@@ -29,7 +30,9 @@ _GROWTH = 8  # each measured batch is at most this many times the one before
 # Batches that a real loader keeps ready in the device's allocator. On a CPU those in its queue count too.
 _PREFETCHED = {DeviceKind.GPU: 2, DeviceKind.CPU: 5}
 _FIRST_PIXELS = 16_000  # of an evaluation that is approached from below. Stock pastes 100 masks that small in 122 MiB
-_ENOUGH_TO_EXTRAPOLATE = 400 * MIB
+_ENOUGH_TO_EXTRAPOLATE = 400 * MIB  # of growth, after which a fixed cost no longer hides the slope
+_ENOUGH_IF_STRAIGHT = 100 * MIB
+_STRAIGHT = 0.02  # how far a point may be from the line through the two before it, as a share of the growth
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,8 @@ class Evaluation:
     case: EvalCase
     pixels: int
     """The pixels that its memory follows. 0 if it is known to be small, and can run at once."""
-    run: Callable[[float], object]
-    """Evaluates the sample as if it had this share of those pixels."""
+    run: Callable[[float], float]
+    """Evaluates the sample as if it had about this share of those pixels, and returns the share that it took."""
 
 
 def as_tensors(batch: Any) -> Any:
@@ -91,6 +94,9 @@ class Session:
             math.prod(value.shape) * value.element_size() for value in self._model.state_dict().values()
         )
         found.budget, found.budget_origin = self._device.budget()
+        found.is_budget_free_ram = found.device is DeviceKind.CPU and self._device.is_budget_automatic
+        found.heap_can_fragment = heap_can_fragment()
+        map_large_blocks()  # so that holes do not stop the measuring
         self._device.fail_before_the_kernel_kills()
         try:
             train()
@@ -159,8 +165,20 @@ class Session:
                 success = attempt(lambda: evaluation.run(share))  # noqa: B023  (called at once)
             if success is None:
                 return
-            curve.points.append(Point(share, peak.bytes))
-            has_grown = peak.bytes - curve.points[0].peak > _ENOUGH_TO_EXTRAPOLATE
-            if share == 1 or has_grown or 4 * (peak.bytes - held) + held > self._device.capacity():
+            point = Point(success.result, peak.bytes)
+            if not curve.points or point.size > curve.points[-1].size:
+                is_enough = _shows_the_slope(curve, point)
+                curve.points.append(point)
+                if is_enough or 4 * (peak.bytes - held) + held > self._device.capacity():
+                    return
+            if share == 1:
                 return
             share = min(1.0, 4 * share)
+
+
+def _shows_the_slope(earlier: Curve, point: Point) -> bool:
+    if not earlier.points:
+        return False
+    growth = point.peak - earlier.points[0].peak
+    is_straight = len(earlier.points) > 1 and abs(earlier.at(point.size) - point.peak) <= _STRAIGHT * growth
+    return growth > (_ENOUGH_IF_STRAIGHT if is_straight else _ENOUGH_TO_EXTRAPOLATE)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from PIL import Image
 
 from benchmarks.common import finish
 from paddle_memsafe.sizes import GIB, format_bytes
@@ -64,21 +65,40 @@ def service(folder, calls):
     return rows, ours[1] <= 1.5 * ours[0] and ours[3] <= 1.1 * stock[3] and ours[4] == stock[4]
 
 
+def read_page(folder, api, name, protected=False, cap=12 * GIB):
+    options = {"det_limit_side_len": 4000} if api == 2 else {}
+    code = f"import deployed, json; print('RESULT', json.dumps(deployed.reader({api}, **{options})({name!r})))"
+    (folder / "read.py").write_text(code)
+    return python(*([*CLI, "run"] if protected else []), "read.py", cwd=folder, cap=cap)
+
+
+def agreement(lines, reference):
+    """How many lines have their box within 8 px of the reference's, and how many of those have its text as well."""
+    texts = [
+        (text, expected)
+        for expected, expected_box in reference
+        for text, box in lines
+        if np.abs(np.subtract(box, expected_box)).max() <= 8
+    ]
+    return len(texts), sum(text == expected for text, expected in texts)
+
+
 def page(folder):
-    sparse_text_page(PAGE, lines=40).save(folder / "page.png")
+    """Tiles move a box by a few pixels, which can change what is read. The peer is stock, on the page moved by 1 px."""
+    image = sparse_text_page(PAGE, lines=40)
+    image.save(folder / "page.png")
+    Image.fromarray(np.roll(image, (1, 1), (0, 1))).save(folder / "moved.png")
     rows, met = [], True
-    for api, options in ((2, {"det_limit_side_len": 4000}), (3, {})):
-        code = f"import deployed, json; print('RESULT', json.dumps([t for t, _ in deployed.reader({api}, **{options})('page.png')]))"
-        (folder / "read.py").write_text(code)
-        uncapped, stock = (python("read.py", cwd=folder, cap=cap) for cap in (12 * GIB, 3 * GIB))
-        ours = python(*CLI, "run", "read.py", cwd=folder, cap=3 * GIB)
-        is_same = sorted(ours.result) == sorted(uncapped.result)
-        rows.append([f"{api}.x, 12 MP, uncapped", format_bytes(uncapped.peak_rss), f"{len(uncapped.result)} lines"])
+    for api in (2, 3):
+        uncapped, moved = (read_page(folder, api, name) for name in ("page.png", "moved.png"))
+        stock, ours = (read_page(folder, api, "page.png", protected, 3 * GIB) for protected in (False, True))
+        rows.append([f"{api}.x, uncapped", format_bytes(uncapped.peak_rss), f"{len(uncapped.result)} lines"])
         rows.append([f"{api}.x, 3 GiB cap, stock", "fails" if stock.status else "fits", ""])
-        rows.append(
-            [f"{api}.x, 3 GiB cap, protected", format_bytes(ours.peak_rss), "the same" if is_same else "DIFFERENT"]
-        )
-        met &= is_same and stock.status != 0
+        for name, run in {"uncapped, moved by 1 px": moved, "3 GiB cap, protected": ours}.items():
+            found, identical = agreement(run.result, uncapped.result)
+            rows.append([f"{api}.x, {name}", format_bytes(run.peak_rss), f"{found} found, {identical} identical"])
+        met &= stock.status != 0 and found == len(ours.result) == len(uncapped.result)
+        met &= identical >= agreement(moved.result, uncapped.result)[1]
     return rows, met
 
 

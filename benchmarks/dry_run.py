@@ -94,7 +94,8 @@ def detector(folder):
         for transform in config["Train"]["dataset"]["transforms"]:
             transform.get("EastRandomCropData", {}).update(size=[160, 160])
 
-    ocr_project.write_pages(folder / "data", [(256, 256)] * 38 + [(1200, 900), (100, 1500)])
+    # Enough pages for the largest batches to fill the loader's queue, as they do in a real epoch.
+    ocr_project.write_pages(folder / "data", [(256, 256)] * 238 + [(1200, 900), (100, 1500)])
     return ocr(folder, "det/PP-OCRv5/PP-OCRv5_mobile_det", edit, ["Train.loader.batch_size_per_card"])
 
 

@@ -68,6 +68,13 @@ def test_masks_pasted_on_a_photo(project, tmp_path, paste):
         assert finding["bytes"] == pytest.approx(100 * 80 * 2848 * 4288, rel=0.15)
 
 
+def test_the_batches_of_the_trainers_own_loader_are_not_counted(project, tmp_path):
+    det_project.write_config(project, tmp_path, write_shapes(tmp_path / "val", [(128, 192)]))
+    words = [det_project.TOOL, "train", "-c", "job.yml", "-o"]
+    peaks = [dry_run(tmp_path, *words, f"TrainReader.batch_size={size}")["train"]["points"][0][1] for size in (1, 8)]
+    assert peaks[1] == pytest.approx(peaks[0], abs=MIB)
+
+
 OWN_LOOP = """import paddle
 net = paddle.nn.Linear(1, 1)
 optimizer = paddle.optimizer.Adam(parameters=net.parameters())

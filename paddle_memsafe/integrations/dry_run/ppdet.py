@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -31,9 +32,13 @@ _STRIDE = 64
 
 
 def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
+    import paddle
+
     cfg.update(save_dir=scratch_folder(), output_eval=scratch_folder(), use_vdl=False, use_wandb=False)
     cfg.pop("wandb", None)
-    stock(trainer, cfg, *args, **kwargs)
+    # The trainer starts its loader at once, and the batches that it prefetched would be counted in every figure.
+    with mock.patch.object(paddle.io.DataLoader, "__iter__", lambda loader: iter(())):
+        stock(trainer, cfg, *args, **kwargs)
 
 
 def _train(stock: Callable[..., Any], trainer: Any, validate: bool = False) -> None:

@@ -1,11 +1,12 @@
 """`dry-run` on the real trainers, and on scripts that it cannot measure."""
 
 import json
+import re
 import shlex
 
 import pytest
 
-from paddle_memsafe.sizes import GIB, MIB
+from paddle_memsafe.sizes import GIB, MIB, parse_bytes
 from tests.support import det_project, ocr_project
 from tests.support.process import CLI, python
 from tests.support.reports import as_json, only
@@ -25,12 +26,13 @@ def files_in(folder):
 
 
 def test_the_predicted_peak_and_the_suggested_batch_of_a_text_detector(tmp_path):
+    pages = [(128, 256)] * 64  # enough batches to fill the loader's queue, which the prediction counts
     ocr_project.write_config(
-        tmp_path, val=[(192, 256)], train=[(256, 512)] * 16, resize={"limit_side_len": 64}, Global={"epoch_num": 1}
+        tmp_path, val=[(192, 256)], train=pages, resize={"limit_side_len": 64}, Global={"epoch_num": 1}
     )
     words = [ocr_project.TOOL, "train", "-c", "job.yml", "-o", "Train.loader.batch_size_per_card=8"]
     before = files_in(tmp_path)
-    output = dry_run(tmp_path, *words, flags=["--budget", "600MiB"])
+    output = dry_run(tmp_path, *words, flags=["--budget", "150MiB"])
     assert files_in(tmp_path) == before
     largest, finding = output["train"]["largest_batch_size"], only(output, "batch-too-large")
     assert (output["status"], output["train"]["batch_size"], finding["sample"]) == (1, 8, None)
@@ -38,8 +40,15 @@ def test_the_predicted_peak_and_the_suggested_batch_of_a_text_detector(tmp_path)
 
     assert python(*CLI, *shlex.split(finding["fix"])[1:], cwd=tmp_path, cap=4 * GIB).status == 0
     real = as_json("report", tmp_path / "out")["ranks"][0]["peaks"]["cpu"]
-    assert real <= 600 * MIB < real * (largest + 1) / largest * 1.05
+    assert real <= 150 * MIB < real * (largest + 1) / largest * 1.05
     assert 0.95 < output["train"]["peak"] / (real * 8 / largest) < 1.15
+
+
+def test_the_batch_is_not_counted_as_the_optimizers_state(tmp_path):
+    ocr_project.write_config(tmp_path, train=[(256, 512)] * 2, Global={"epoch_num": 1})
+    run = python(*CLI, "dry-run", ocr_project.TOOL, "train", "-c", "job.yml", cwd=tmp_path, cap=4 * GIB)
+    optimizer = re.search(r"Optimizer +(.+?) \(measured", run.out)[1]
+    assert parse_bytes(optimizer) < MIB  # the model has a few hundred weights, and one sample is 3.5 MiB
 
 
 @pytest.mark.parametrize(("settings", "severity"), [(["--set", "oversize=off"], "error"), ([], "info")])

@@ -116,8 +116,8 @@ class Session:
             batch = self._worst_batch(size)
             found.train.points.append(Point(size, (yield from self._step(batch, size))))
             if size == 1:
-                found.shape, found.held = (input_shape(batch) or [1])[1:], self._device.held()
-                found.sample_bytes = _bytes_in(batch)
+                found.shape, found.sample_bytes = (input_shape(batch) or [1])[1:], _bytes_in(batch)
+                found.held = self._device.held() - found.sample_bytes  # the trainer's loop still has the batch
                 found.budget, found.budget_origin = self._device.budget()
             size = self._next_size(size)
         for batch in self._singles() if found.batch_size == 1 else ():

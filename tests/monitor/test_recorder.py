@@ -9,7 +9,7 @@ import pytest
 
 from paddle_memsafe import MemSafeCallback, MemSafeError, watch
 from paddle_memsafe.probes.host import HostMemory
-from paddle_memsafe.sizes import GIB
+from paddle_memsafe.sizes import GIB, MIB
 from tests.support.process import python
 from tests.support.reports import as_json, lines, only
 from tests.support.threads import PATIENCE, in_threads
@@ -23,6 +23,13 @@ class Points(paddle.io.Dataset):
 
     def __getitem__(self, index):
         return np.full(4, index / 12, "float32"), np.float32([index % 2])
+
+
+class HoldsATensor(paddle.callbacks.Callback):
+    """Paddle 2.6's count drifts when a loader's thread ends, by more than this test's own few tensors take."""
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.tensor = paddle.zeros([MIB], "uint8")
 
 
 def fit(callbacks, **options):
@@ -40,7 +47,7 @@ def test_fit_evaluate_and_predict(tmp_path, workers):
     stock = fit([], num_workers=workers)[1]
     callback = MemSafeCallback(log_dir=tmp_path)
     assert isinstance(callback, paddle.callbacks.Callback)
-    model, weights = fit([callback], num_workers=workers)
+    model, weights = fit([callback, HoldsATensor()], num_workers=workers)
     assert weights == stock
     model.evaluate(Points(), batch_size=6, verbose=0, callbacks=[callback])
     model.predict(Points(), batch_size=12, verbose=0, callbacks=[callback])
@@ -50,7 +57,7 @@ def test_fit_evaluate_and_predict(tmp_path, workers):
     steps = lines(tmp_path, "step")
     assert sorted(index for step in steps[:3] for index in step["samples"]) == list(range(12))
     assert [steps[7][key] for key in ("phase", "epoch", "shape")] == ["train", 1, [4, 4]]
-    assert steps[7]["rss_peak"] >= steps[7]["rss"] > steps[7]["cpu"] > 0
+    assert steps[7]["rss_peak"] >= steps[7]["rss"] > steps[7]["cpu"] > 0.9 * MIB
     assert "train_batch" not in vars(model)
 
 

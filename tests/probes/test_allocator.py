@@ -1,5 +1,6 @@
 """Paddle 2.6 forgets what a thread allocated once that thread ends, so its count falls by every batch loaded."""
 
+import gc
 import sys
 import threading
 
@@ -41,6 +42,20 @@ def test_a_call_is_measured_after_a_thread_ended():
     layer = paddle.nn.Identity()
     free_what_another_thread_allocated()
     assert peak_of(lambda: layer(floats(8 * MIB))) == pytest.approx(8 * MIB, rel=0.01)
+
+
+def test_older_garbage_does_not_make_a_call_look_cheaper():
+    def call():
+        many_objects = [[] for _ in range(10 * gc.get_threshold()[0])]  # enough to start a collection
+        return floats(8 * MIB), many_objects
+
+    tensor = floats(4 * MIB)
+    gc.collect()
+    cycle = [tensor]
+    cycle.append(cycle)
+    del cycle, tensor
+    assert peak_of(call) == pytest.approx(8 * MIB, rel=0.01)
+    assert gc.isenabled()
 
 
 def test_the_end_of_an_epoch_is_no_spike(tmp_path):

@@ -46,8 +46,8 @@ def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int 
             "known model is assumed; set memsafe.budget to what the device has free"
         )
         return None
-    start, old_peak = allocator.sizes()[series], allocator.peaks()[series]
-    seen, done = {start}, threading.Event()
+    seen: set[int] = set()
+    done = threading.Event()
 
     def poll() -> None:
         while not done.is_set():
@@ -56,12 +56,13 @@ def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int 
 
     thread = threading.Thread(target=poll, daemon=True)
     try:
-        thread.start()
         with metering(allocator, series) as meter:
+            start, old_peak = meter.now(), allocator.peaks()[series]
+            thread.start()
             call()
     finally:
         done.set()
     thread.join()
     new_peak = allocator.peaks()[series]
-    peak = max(*seen, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
+    peak = max(start, *seen, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
     return int(peak * GPU_MARGIN) if series is Series.GPU else peak

@@ -8,6 +8,7 @@ work then always gives the same figures.
 from __future__ import annotations
 
 import functools
+import gc
 import math
 import sys
 from collections.abc import Callable, Iterator
@@ -51,16 +52,23 @@ class Meter:
 
 @contextmanager
 def metering(allocator: Allocator, series: Series) -> Iterator[Meter]:
-    """A meter that follows what the calling thread computes inside the block."""
+    """A meter that follows what the calling thread computes inside the block.
+
+    The garbage collector is paused, since older tensors that it freed would make the block look cheaper than it is.
+    """
     import paddle
 
-    meter, patcher = Meter(allocator, series), current().patcher
+    patcher = current().patcher
 
     def on_event(frame: FrameType, event: str, argument: Any) -> None:
         if event == "c_return":
             meter.note()
 
     with ExitStack() as cleanup:
+        if gc.isenabled():
+            gc.disable()
+            cleanup.callback(gc.enable)
+        meter = Meter(allocator, series)
         for name in _OPERATORS:
             patch = Patch("paddle", name, "...", functools.partial(_operator, meter), "measuring")
             patcher.install_on(paddle.Tensor, patch)

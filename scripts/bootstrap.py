@@ -51,7 +51,10 @@ def main() -> int:
     if not (3, 9) <= sys.version_info[:2] <= newest:
         parser.error(f"Paddle {args.paddle} has no build for this Python; use 3.9 to 3.{newest[1]}")
     commands = {
-        "test": [["pytest", "-q", "-n", "2", "--dist", "worksteal", *rest]],
+        "test": [
+            ["compileall", "-q", "paddle_memsafe"],  # once, in place of once in each of the tests' many subprocesses
+            ["pytest", "-q", "-n", "2", "--dist", "worksteal", *rest],
+        ],
         "demo": [["scripts.demo", *rest]],
         "lint": [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]],
         "bench": [[f"benchmarks.{name}", *rest[1:]] for name in rest[:1]],

@@ -82,6 +82,7 @@ def test_the_install_command_gives_a_whole_package(checkout, tmp_path_factory):
     assert (target / "paddle_memsafe/cli/boot/sitecustomize.py").exists()
 
 
+@pytest.mark.demo
 def test_the_demo():
     """Started as `bootstrap.py demo` starts it, in the environment that is already here."""
     run = python("-m", "scripts.demo", cwd=ROOT)

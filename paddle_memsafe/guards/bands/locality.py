@@ -120,7 +120,6 @@ class _Experiment:
     def __init__(self, backend: Backend, signature: Signature, input_rows: tuple[int, ...], window: int) -> None:
         self._backend = backend
         self._input_rows = input_rows
-        self._window_units = window
         self._units = 2 * window + 1
         self._removed_units = window + 1
         self.signature = self._narrow(signature)

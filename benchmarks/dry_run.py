@@ -112,17 +112,15 @@ def recogniser(folder):
 
 
 CASES = {"mask_rcnn": mask_rcnn, "ppyoloe": ppyoloe, "detector": detector, "recogniser": recogniser}
+CASES["mask_rcnn_few"] = lambda folder: mask_rcnn(folder, 474, 3)
+CASES["mask_rcnn_120"] = lambda folder: mask_rcnn(folder, 108, 6)
+CASES["mask_rcnn_44"] = lambda folder: mask_rcnn(folder, 42, 1)
 if not importlib.metadata.version("paddlepaddle").startswith("2."):
     del CASES["ppyoloe"]
-RARE = {
-    "mask_rcnn_120": lambda folder: mask_rcnn(folder, 108, 6),
-    "mask_rcnn_44": lambda folder: mask_rcnn(folder, 42, 1),
-}
-"""Epochs this short seldom meet their worst batch, so there is no upper target."""
 
 
 def compare(name, folder, under_cap):
-    words, keys = {**CASES, **RARE}[name](folder)
+    words, keys = CASES[name](folder)
 
     def command(batch):
         return [*words, *(f"{key}={batch}" for key in keys)]
@@ -143,7 +141,7 @@ def compare(name, folder, under_cap):
     step_seconds = float(np.mean(np.diff(starts)))
     steps = (dry_seconds - (real_seconds - len(starts) * step_seconds)) / step_seconds
     row = [name, format_bytes(predicted), format_bytes(real), f"{predicted / real:.2f}", f"{steps:.1f}", ""]
-    met = 0.97 <= predicted / real <= (math.inf if name in RARE else 1.15) and steps <= 15
+    met = 0.97 <= predicted / real <= 1.15 and steps <= 15
     if under_cap:
         output = dry_run(cap=CAP)
         suggested = output["train"]["largest_batch_size"]
@@ -160,7 +158,7 @@ def compare(name, folder, under_cap):
 
 def main():
     results = []
-    for name in [word for word in sys.argv[1:] if word in {**CASES, **RARE}] or {**CASES, **RARE}:
+    for name in [word for word in sys.argv[1:] if word in CASES] or CASES:
         with tempfile.TemporaryDirectory() as scratch:
             results.append(compare(name, Path(scratch), "--cap" in sys.argv))
     header = ["Model", "Predicted", "Real epoch", "Ratio", "Time, in steps", "Under the cap"]

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from .. import runtime
+from ..runtime.single_use import SingleUse
 
 if TYPE_CHECKING:
     from ..runtime.loop import Loop
@@ -54,8 +55,7 @@ def disable() -> None:
     runtime.drop()
 
 
-@contextmanager
-def watch(**settings: Any) -> Iterator[Loop]:
+def watch(**settings: Any) -> SingleUse[Loop]:
     """Record and diagnose a hand-written loop. Keywords are settings, and hold inside the block.
 
     >>> with watch(log_dir="output/memsafe") as run:
@@ -63,12 +63,17 @@ def watch(**settings: Any) -> Iterator[Loop]:
     ...         run.step("train")
     ...         train_on(batch)
     """
-    from ..runtime.loop import Loop  # not at the top, because it loads NumPy
 
-    patch_frameworks()
-    runtime.current().loops.end_abandoned()
-    with runtime.current().layers.scope(settings), Loop("watch").running() as loop:
-        yield loop
+    @contextmanager
+    def block() -> Iterator[Loop]:
+        from ..runtime.loop import Loop  # not at the top, because it loads NumPy
+
+        patch_frameworks()
+        runtime.current().loops.end_abandoned()
+        with runtime.current().layers.scope(settings), Loop("watch").running() as loop:
+            yield loop
+
+    return SingleUse(block, "this watch() object has been entered before: call watch(...) again for each `with` block")
 
 
 def patch_frameworks() -> None:

@@ -9,7 +9,7 @@ import paddle_memsafe
 from tests.support.process import CLI, ROOT, python
 
 PACKAGE = Path(paddle_memsafe.__file__).parent
-SHARED = ["terms", "errors", "log", "sizes", "text", "shortages", "findings", "settings", "costs"]
+SHARED = ["terms", "errors", "masking", "log", "sizes", "words", "text", "shortages", "findings", "settings", "costs"]
 PARTS = ["records", "masks", "probes", "guards", "scan", "diagnose", "report", "monitor", "runtime", "integrations"]
 ORDER = [*SHARED, *PARTS, "callback", "cli", "__main__", "__init__"]
 

@@ -1,11 +1,13 @@
-"""A `paddle-memsafe run` command line, so that a fix can repeat it with one setting changed."""
+"""A `paddle-memsafe run` command line, so that a fix can repeat it whole, with a setting or an option changed."""
 
 from __future__ import annotations
 
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from ..words import OPTION_FLAGS, split_at_options
 
 __all__ = ["RunCommand", "launched_command", "typed_command"]
 
@@ -25,6 +27,43 @@ class RunCommand:
         """The line to paste. The new value takes the place of an earlier one, which would otherwise win."""
         settings = {key: value} | {name: old for name, old in self.settings.items() if name != key}
         return RunCommand(self.words, settings).line()
+
+    def with_options(self, options: Mapping[str, object], flags: Sequence[str] = OPTION_FLAGS) -> RunCommand:
+        """The command with these `KEY=VALUE` words among its own. `flags` are the spellings of the flag before them.
+
+        A trainer reads only its last `-o`, so the words go there. Each replaces an earlier word for its key.
+        """
+        before, own, after = split_at_options(self.words, flags)
+        kept = [word for word in own if word.strip().partition("=")[0] not in options]
+        added = [f"{key}={value}" for key, value in options.items()]
+        return replace(self, words=[*before, *kept, *added, *after])
+
+    def with_flag(self, flag: str, *values: str) -> RunCommand:
+        """The command with `flag` and its values at the end, in place of any earlier use of that flag."""
+        words, to_skip = [], 0
+        for word in self.words:
+            if word == flag:
+                to_skip = len(values)
+            elif to_skip:
+                to_skip -= 1
+            elif not word.startswith(f"{flag}="):
+                words.append(word)
+        return replace(self, words=[*words, flag, *values])
+
+    def value_of(self, flag: str) -> str | None:
+        """What follows the last `flag`, as `--flag VALUE` or `--flag=VALUE`."""
+        value = None
+        for word, following in zip(self.words, [*self.words[1:], ""]):
+            if word == flag:
+                value = following
+            elif word.startswith(f"{flag}="):
+                value = word.partition("=")[2]
+        return value
+
+    def option(self, key: str, flags: Sequence[str] = OPTION_FLAGS) -> str | None:
+        """The value that the command's `-o` gives to `key`."""
+        pairs = (word.strip().partition("=") for word in split_at_options(self.words, flags).options)
+        return {name: value for name, _, value in pairs}.get(key)
 
     def line(self, command: str = "run") -> str:
         flags = [word for name, chosen in self.settings.items() for word in ("--set", f"{name}={chosen}")]

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import logging
 import shlex
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from .log import log
+from .log import is_on_screen, log
+from .masking import MASK, masked, masked_data
 from .terms import Code, DeviceKind, Place, Severity
+from .words import NO_CONFIG, config_in, split_at_options
 
 __all__ = [
     "FORMAT",
     "SEVERITIES",
     "Finding",
     "Suspect",
-    "config_in",
     "leak_on",
     "log_finding",
     "with_finding",
@@ -77,10 +79,24 @@ class Finding:
         return cls(**{key: data.get(key) for key in _KEYS}, details=details)  # type: ignore[arg-type]
 
     def for_command(self, words: Sequence[str]) -> Finding:
-        """With the config that this command line names in place of the fix's `CONFIG`."""
-        flag = f"-c {shlex.quote(config_in(words))}"
-        suspects = [one._replace(check=one.check.replace("-c CONFIG", flag)) for one in self.suspects]
-        return replace(self, fix=self.fix.replace("-c CONFIG", flag)).with_suspects(suspects)
+        """With the config that this command line names in place of the fix's `CONFIG`. A `scan` gets its `-o` too."""
+        config = ["-c", config_in(words)]
+        options = split_at_options(words).options if config_in(words) != NO_CONFIG else []
+        to_scan = shlex.join([*config, "-o", *options] if options else config)
+
+        def filled(text: str) -> str:
+            text = text.replace(f"scan -c {NO_CONFIG}", f"scan {to_scan}")
+            return text.replace(f"-c {NO_CONFIG}", shlex.join(config))
+
+        suspects = [one._replace(check=filled(one.check)) for one in self.suspects]
+        return replace(self, fix=filled(self.fix)).with_suspects(suspects)
+
+    def masked(self) -> Finding:
+        """Without the secrets that its commands may hold, for whatever is stored or passed on."""
+        fix, details = masked(self.fix), masked_data(self.details)
+        if fix != self.fix or details.get("suspects") != self.details.get("suspects"):
+            fix += f"\nPut your own value in place of {MASK}."
+        return replace(self, message=masked(self.message), fix=fix, sample=masked_data(self.sample), details=details)
 
     def __str__(self) -> str:
         sample = "" if self.sample is None else f" [{self.sample}]"
@@ -104,11 +120,6 @@ def _is_suspect(value: object) -> bool:
     return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in Suspect._fields)
 
 
-def config_in(words: Sequence[str]) -> str:
-    """The config that a trainer's command line names, or the placeholder `CONFIG`."""
-    return next((path for flag, path in zip(words, words[1:]) if flag in ("-c", "--config")), "CONFIG")
-
-
 def leak_on(device: DeviceKind, findings: Iterable[Finding]) -> Finding | None:
     """The first `leak` warning about that device's memory."""
     places = [place for place in Place if place.device is device]
@@ -125,7 +136,7 @@ def with_finding(findings: Iterable[Finding], new: Finding) -> list[Finding]:
 
 def log_finding(finding: Finding) -> None:
     levels: dict[str, int] = {Severity.ERROR: logging.ERROR, Severity.WARNING: logging.WARNING}
-    log.log(levels.get(finding.severity, logging.INFO), "%s", finding)
+    log.log(levels.get(finding.severity, logging.INFO), "%s", finding if is_on_screen(sys.stderr) else finding.masked())
 
 
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import logging
 import re
 import sys
+from typing import TextIO
 
-__all__ = ["Notices", "log", "printable", "warn_once"]
+from .masking import masked
+
+__all__ = ["Notices", "is_on_screen", "log", "printable", "warn_once"]
 
 
 def printable(text: str) -> str:
@@ -14,13 +17,22 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
+def is_on_screen(stream: TextIO | None) -> bool:
+    """Whether `stream` is a terminal. Any other text may be kept or passed on, so it must hold no secret."""
+    try:
+        return stream is not None and stream.isatty()
+    except (AttributeError, ValueError):  # a trainer's own stand-in for a stream, or a closed one
+        return False
+
+
 class _Stderr(logging.Handler):
     """Looks up `sys.stderr` at each line, since trainers and notebooks replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
+        text = record.getMessage() if is_on_screen(sys.stderr) else masked(record.getMessage())
         try:
-            print(f"[memsafe] {level}{printable(record.getMessage())}", file=sys.stderr, flush=True)
+            print(f"[memsafe] {level}{printable(text)}", file=sys.stderr, flush=True)
         except (OSError, ValueError):  # a full disk or a closed pipe must not end the run
             return
 

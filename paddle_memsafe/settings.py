@@ -9,7 +9,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from .errors import MemSafeError, did_you_mean
-from .sizes import parse_bytes
+from .sizes import format_bytes, parse_bytes
 from .terms import Term
 
 __all__ = ["Budget", "Export", "Oversize", "Paste", "Preflight", "Settings", "Targets", "parse_assignments"]
@@ -81,6 +81,11 @@ class Budget:
             raise MemSafeError("a budget of 0 bytes fits nothing")
         return cls(size=size)
 
+    def __str__(self) -> str:
+        if self.size is not None:
+            return format_bytes(self.size)
+        return "auto" if self.share is None else f"{self.share * 100:g}%"
+
     def resolve(self, total: int, free: int) -> int:
         """The budget in bytes, on a device that has `total` bytes of which `free` are left."""
         if self.size is not None:
@@ -117,6 +122,12 @@ class Settings:
                 raise MemSafeError(f"memsafe must be a block of KEY: VALUE lines, not {layer!r}")
             values.update({key: _check(key, value) for key, value in layer.items()})
         return cls(**values)
+
+    def as_text(self) -> dict[str, str]:
+        """Each value as a user would type it, apart from where records go."""
+        values = {key: ",".join(value) if key == "no_grad" else value for key, value in vars(self).items()}
+        del values["log_dir"]
+        return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in values.items()}
 
     def is_on(self, key: str) -> bool:
         """Whether the toolkit is enabled, and the setting `key` is not off, false or empty."""

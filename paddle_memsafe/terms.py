@@ -12,6 +12,7 @@ __all__ = [
     "Guard",
     "Phase",
     "Place",
+    "Protection",
     "Refusal",
     "RunState",
     "SampleName",
@@ -107,6 +108,32 @@ class Refusal(Term):
     NOT_ALLOWED = "not-allowed"
     """The input could be made to fit, but the `oversize` setting forbids the method."""
     NOTHING_FITS = "nothing-fits"
+
+
+class Protection(Term):
+    """A kind of guard that can be in place, whether or not it ever has to act."""
+
+    MASKS = "masks"
+    LARGE_INPUTS = "large-inputs"
+    ASSIGNMENT = "label-assignment"
+    BORDER_MAP = "border-map"
+    TRUTH_MASKS = "truth-masks"
+    RECOMPUTE = "recompute"
+
+    @property
+    def setting(self) -> str:
+        """The setting that switches it on and off."""
+        return _SETTING_OF_PROTECTION[self]
+
+
+_SETTING_OF_PROTECTION = {
+    Protection.MASKS: "paste",
+    Protection.LARGE_INPUTS: "oversize",
+    Protection.ASSIGNMENT: "targets",
+    Protection.BORDER_MAP: "targets",
+    Protection.TRUTH_MASKS: "targets",
+    Protection.RECOMPUTE: "recompute",
+}
 
 
 class Guard(Term):

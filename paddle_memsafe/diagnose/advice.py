@@ -1,104 +1,166 @@
-"""Fixes in the words of the program that failed: its own flags, and the user's own command where that is known."""
+"""Fixes in the words of the program that failed. A command stands at the end of its line, ready to be pasted."""
 
 from __future__ import annotations
 
-import re
+import os
+import shlex
+from collections.abc import Mapping
 
-from ..terms import Phase
-from .commands import RunCommand
+from ..terms import Phase, Protection
 from .evidence import Evidence
 from .frames import Program, is_recognising
+from .reruns import CALLED_FROM_PYTHON, command_of, is_paddleocr_command, with_flags, with_guard, with_options
 
 __all__ = [
     "FREE_THE_CARD",
+    "choices",
     "dry_run",
+    "fewer_workers",
     "find_outliers",
+    "lower_batch",
+    "offer",
     "record_next_run",
-    "run_again_with",
     "smaller_batch",
+    "smaller_eval_batch",
     "smaller_input",
+    "with_amp",
+    "without_shared_memory",
 ]
 
 FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
-_CALLED_FROM_PYTHON = (Program.OCR_API, Program.OCR_PIPELINE, Program.PADDLEX_INFERENCE)
 _SMALLER_PAGES = {
-    Program.OCR_API: 'PaddleOCR(det_limit_side_len=960, det_limit_type="max")',
-    Program.OCR_PIPELINE: 'PaddleOCR(text_det_limit_side_len=960, text_det_limit_type="max")',
-    Program.OCR_SCRIPT: "--det_limit_side_len=960 --det_limit_type=max",
+    Program.OCR_API: {"det_limit_side_len": "960", "det_limit_type": "max"},
+    Program.OCR_PIPELINE: {"text_det_limit_side_len": "960", "text_det_limit_type": "max"},
+    Program.OCR_SCRIPT: {"det_limit_side_len": "960", "det_limit_type": "max"},
 }
 _FEWER_LINES = {
-    Program.OCR_API: "PaddleOCR(rec_batch_num=1)",
-    Program.OCR_PIPELINE: "PaddleOCR(text_recognition_batch_size=1)",
-    Program.OCR_SCRIPT: "--rec_batch_num=1",
+    Program.OCR_API: {"rec_batch_num": "1"},
+    Program.OCR_PIPELINE: {"text_recognition_batch_size": "1"},
+    Program.OCR_SCRIPT: {"rec_batch_num": "1"},
 }
-_BATCH_FLAGS = {
-    Program.DET_TRAINER: "-o TrainReader.batch_size={}",
-    Program.OCR_TRAINER: "-o Train.loader.batch_size_per_card={}",
-    Program.SEG: "--batch_size {}",
-    Program.OPENMMLAB: "--cfg-options train_dataloader.batch_size={}",
+# A key of the trainer's config, or a flag of its script.
+_BATCH_KEYS = {
+    Program.DET_TRAINER: "TrainReader.batch_size",
+    Program.OCR_TRAINER: "Train.loader.batch_size_per_card",
+    Program.SEG: "--batch_size",
+    Program.OPENMMLAB: "train_dataloader.batch_size",
 }
-_AMP_FLAGS = {
-    Program.DET_TRAINER: "--amp",
-    Program.OCR_TRAINER: "-o Global.use_amp=true",
-    Program.SEG: "--precision fp16",
-    Program.OPENMMLAB: "--amp",
+_EVAL_BATCH_KEYS = {
+    (Program.DET_TRAINER, Phase.EVAL.value): "EvalReader.batch_size",
+    (Program.DET_TRAINER, Phase.PREDICT.value): "TestReader.batch_size",
+    (Program.OCR_TRAINER, Phase.EVAL.value): "Eval.loader.batch_size_per_card",
+    (Program.DET_DEPLOY, Phase.PREDICT.value): "--batch_size",
+}
+_WORKER_KEYS = {
+    Program.DET_TRAINER: "worker_num",
+    Program.OCR_TRAINER: "Train.loader.num_workers",
+    Program.SEG: "--num_workers",
+    Program.OPENMMLAB: "train_dataloader.num_workers",
+}
+_SHARED_MEMORY_KEYS = {
+    Program.DET_TRAINER: ("TrainReader.use_shared_memory", "EvalReader.use_shared_memory"),
+    Program.OCR_TRAINER: ("Train.loader.use_shared_memory", "Eval.loader.use_shared_memory"),
+}
+_AMP = {
+    Program.DET_TRAINER: ("--amp", ""),
+    Program.OCR_TRAINER: ("Global.use_amp", "true"),
+    Program.SEG: ("--precision", "fp16"),
+    Program.OPENMMLAB: ("--amp", ""),
 }
 
 
-def run_again_with(evidence: Evidence, key: str, value: str) -> str:
-    """How to run again with a setting, for the way that this run was started."""
-    if evidence.command:
-        return evidence.command.with_setting(key, value)
-    if evidence.program in _CALLED_FROM_PYTHON or (evidence.live and evidence.program.is_deployed):
-        return f'paddle_memsafe.enable({key}="{value}")'
-    if evidence.live:
-        return f'Give {key}="{value}" to enable() or MemSafeCallback, or add -o memsafe.{key}={value} to the command.'
-    return _command(evidence).with_setting(key, value)
+def offer(purpose: str, how: str | None) -> str | None:
+    """One choice of a fix, or None if there is no way to make it."""
+    return how and f"{purpose}: {how}"
+
+
+def choices(*lines: str | None) -> str:
+    return "\n".join(filter(None, lines))
 
 
 def dry_run(evidence: Evidence) -> str:
-    return _command(evidence).line("dry-run")
+    return command_of(evidence).line("dry-run")
 
 
 def record_next_run(evidence: Evidence) -> str:
-    if evidence.program in _CALLED_FROM_PYTHON and not evidence.command:
+    if evidence.setup and evidence.setup.settings.get("monitor") == "true":
+        return (
+            'This run was recorded. The line "recording to" in its log names the FOLDER: paddle-memsafe report FOLDER'
+        )
+    if evidence.program in CALLED_FROM_PYTHON and not evidence.command:
         return "Call paddle_memsafe.enable() before the models are loaded, and the next run is recorded."
-    return f"To record the next run: {_command(evidence).line()}"
+    command = command_of(evidence)
+    return f"To record the next run: {command.with_setting('monitor', 'true') if evidence.setup else command.line()}"
 
 
 def find_outliers(evidence: Evidence) -> str:
     """The `scan` command for this program's data."""
-    program = evidence.program
-    if program is Program.OPENMMLAB:
+    if evidence.program is Program.OPENMMLAB:
         return "paddle-memsafe scan --images DIR --labels FILE"
-    if evidence.in_guarded_trainer:
+    if evidence.in_guarded_trainer and evidence.phase != Phase.PREDICT:
         return "paddle-memsafe scan -c CONFIG"
-    return "paddle-memsafe scan --images DIR"
+    is_path = isinstance(evidence.sample, str) and "://" not in evidence.sample
+    folder = os.path.dirname(str(evidence.sample)) if is_path else ""
+    return f"paddle-memsafe scan --images {shlex.quote(folder or 'DIR')}"
 
 
 def smaller_batch(evidence: Evidence) -> str:
-    """For a training step that does not fit."""
-    program, size = evidence.program, evidence.batch_size
-    half = max(1, size // 2) if size else "N"
-    fix = f"Try a batch of {half}" if size else "Lower the batch size"
+    """For a training step that does not fit. The choice that changes no result comes first."""
+    if not evidence.in_guarded_trainer:
+        return choices(lower_batch(evidence), with_amp(evidence))
+    kept = f"a batch of {evidence.batch_size}" if evidence.batch_size else "the batch"
+    return choices(
+        offer(f"To keep {kept}, with the same weights", with_guard(evidence, Protection.RECOMPUTE)),
+        lower_batch(evidence),
+        with_amp(evidence),
+        f"To measure the largest batch that fits: {dry_run(evidence)}",
+    )
+
+
+def lower_batch(evidence: Evidence) -> str:
+    """Half of the training batch."""
+    size, key = evidence.batch_size, _BATCH_KEYS.get(evidence.program)
+    if size == 1:
+        return "Lower the training input size, since the batch is already 1."
+    half = size // 2 if size else "N"
+    purpose = f"Try a batch of {half}" if size else "Lower the batch size"
     if "first_bs" in evidence.config:
-        fix += f" with -o Train.sampler.first_bs={half}"
-    elif program in _BATCH_FLAGS:
-        fix += f" with {_BATCH_FLAGS[program].format(half)}"
-        if program is Program.OCR_TRAINER and not evidence.config and not evidence.live:
-            fix += " (Train.sampler.first_bs, if the config has a sampler)"
-    if evidence.on_gpu and evidence.config.get("use_amp") != "True":
-        fix += f", or turn on AMP with {_AMP_FLAGS[program]}" if program in _AMP_FLAGS else ", or turn on AMP"
-    lines = [f"{fix}."]
-    if evidence.in_guarded_trainer:
-        if not evidence.recomputes:
-            kept = f"a batch of {size}" if size else "the batch"
-            lines.append(
-                f"To keep {kept}, add -o memsafe.recompute=true"
-                + ("." if evidence.live else " under paddle-memsafe run.")
-            )
-        lines.append(f"To measure the largest batch that fits: {dry_run(evidence)}")
-    return "\n".join(lines)
+        key = "Train.sampler.first_bs"
+    elif evidence.program is Program.OCR_TRAINER and not evidence.config and not evidence.live:
+        purpose += " (with Train.sampler.first_bs, if the config has a sampler)"
+    return (offer(purpose, _with_value(evidence, key, half)) if key else None) or f"{purpose}."
+
+
+def with_amp(evidence: Evidence) -> str | None:
+    if not evidence.on_gpu or evidence.config.get("use_amp") == "True":
+        return None
+    if evidence.program not in _AMP:
+        return "Turn on AMP, if it is off."
+    return offer("Turn on AMP", _with_value(evidence, *_AMP[evidence.program]))
+
+
+def smaller_eval_batch(evidence: Evidence, size: int) -> str:
+    """Half of a batch of evaluation or inference."""
+    purpose = f"Lower the {evidence.phase} batch size to {size // 2}"
+    key = _EVAL_BATCH_KEYS.get((evidence.program, str(evidence.phase)))
+    lowered = offer(purpose, _with_value(evidence, key, size // 2)) if key else None
+    return choices(lowered or f"{purpose}.", _list_largest(evidence))
+
+
+def fewer_workers(evidence: Evidence) -> str | None:
+    """None if the loader has one worker or none."""
+    if evidence.config.get("workers") in ("0", "1"):
+        return None
+    key = _WORKER_KEYS.get(evidence.program)
+    if key is None:
+        return "Run again with one worker"
+    command = command_of(evidence)
+    return None if "0" in (command.option(key), command.value_of(key)) else _with_value(evidence, key, 1)
+
+
+def without_shared_memory(evidence: Evidence) -> str | None:
+    keys = _SHARED_MEMORY_KEYS.get(evidence.program)
+    return with_options(evidence, dict.fromkeys(keys, "false")) if keys else "set use_shared_memory to false for it."
 
 
 def smaller_input(evidence: Evidence) -> str:
@@ -106,59 +168,67 @@ def smaller_input(evidence: Evidence) -> str:
     program = evidence.program
     if program in _SMALLER_PAGES:
         return _smaller_ocr_input(evidence)
-    lines = [f"{find_outliers(evidence)} lists the largest images."]
+    advice = None
     if program is Program.SEG:
-        lines.insert(0, _sliding_window(evidence))
+        advice = _sliding_window(evidence)
     elif program is Program.DET_DEPLOY:
-        lines.insert(0, "Pass --batch_size=1, and lower target_size of the Resize step in the model's infer_cfg.yml.")
+        advice = "Lower target_size of the Resize step in the model's infer_cfg.yml."
+        if command_of(evidence).value_of("--batch_size") is not None:
+            advice = choices(offer("Take one image at a time", _with_value(evidence, "--batch_size", 1)), advice)
     elif program is Program.PADDLEX_INFERENCE:
-        lines.insert(0, "Scale the images down before the call, and set batch_size: 1 in the pipeline's config.")
+        advice = "Scale the images down before the call, and set batch_size: 1 in the pipeline's config."
     elif program is Program.OPENMMLAB:
-        lines.insert(0, "Lower the scale of Resize in the test pipeline, and set the loader's batch size to 1.")
+        advice = "Lower the scale of Resize in the test pipeline, and set the loader's batch size to 1."
     elif evidence.in_guarded_trainer:
-        lines.insert(0, f"Run large images in bands: {run_again_with(evidence, 'oversize', 'auto')}")
+        advice = offer("Run large images in bands", with_guard(evidence, Protection.LARGE_INPUTS))
+        advice = advice or "Lower the image size in the config's transforms for evaluation and inference."
+    elif evidence.failed_inside_a_guard or evidence.source == "inference":
+        advice = "Scale the input down before the call, or free some memory."
     elif "paddle" in evidence.frames.replace("paddle_memsafe", ""):
-        lines.append("To evaluate them exactly in less memory, call paddle_memsafe.protect(model).")
-    return "\n".join(lines)
+        return choices(
+            _list_largest(evidence), "To evaluate them exactly in less memory, call paddle_memsafe.protect(model)."
+        )
+    return choices(advice, _list_largest(evidence))
+
+
+def _list_largest(evidence: Evidence) -> str:
+    return f"To list the largest images: {find_outliers(evidence)}"
+
+
+def _with_value(evidence: Evidence, key: str, value: object) -> str | None:
+    return with_flags(evidence, {key: str(value)}) if key.startswith("--") else with_options(evidence, {key: value})
 
 
 def _sliding_window(evidence: Evidence) -> str:
     """PaddleSeg's training script has no flag for it."""
     if evidence.is_training_run or "train.py" in evidence.frames or not evidence.phase:
         return "Evaluate in windows. Add to the config: test_config: {is_slide: true, crop_size: [512, 512], stride: [256, 256]}"
-    return "Evaluate in windows. Add to the command: --is_slide --crop_size 512 512 --stride 256 256"
+    given = command_of(evidence).value_of("--crop_size") or ""
+    side = min(512, int(given) // 2) if given.isdigit() and "--is_slide" in evidence.words else 512
+    flags = {"--is_slide": "", "--crop_size": f"{side} {side}", "--stride": f"{side // 2} {side // 2}"}
+    return f"Evaluate in windows: {with_flags(evidence, flags)}"
 
 
 def _smaller_ocr_input(evidence: Evidence) -> str:
-    program = evidence.program
-    if program is Program.OCR_SCRIPT and (evidence.command or not evidence.live):
-        guard = run_again_with(evidence, "oversize", "auto")
-    else:
-        guard = "call paddle_memsafe.enable() before the models are loaded, with oversize left at auto."
+    program, guard = evidence.program, with_guard(evidence, Protection.LARGE_INPUTS)
+    if guard and not evidence.command and program is not Program.OCR_SCRIPT and not evidence.setup:
+        guard = "call paddle_memsafe.enable() before the models are loaded."
     if is_recognising(evidence.frames):
-        return (
-            f"Read one line at a time: {_FEWER_LINES[program]}\nOr have only the long lines read by themselves: {guard}"
+        fewer = offer("Read one line at a time", _with_keywords(evidence, _FEWER_LINES[program]))
+        lines = choices(fewer, offer("Have only the long lines read by themselves", guard))
+        return lines or "Cut very long lines into parts, or free some memory."
+    smaller = offer("Scale pages down, to 960 px or less", _with_keywords(evidence, _SMALLER_PAGES[program]))
+    if evidence.setup and evidence.setup.protecting and not evidence.failed_inside_a_guard and not guard:
+        smaller = (
+            None  # the detector is guarded, so the model that failed is another, which those keywords do not reach
         )
-    return f"Scale pages down, to 960 px or less: {_SMALLER_PAGES[program]}\nOr have large pages run in tiles: {guard}"
+    lines = choices(smaller, offer("Have large pages run in tiles", guard))
+    return lines or "Scale the image down before the call, or free some memory."
 
 
-def _command(evidence: Evidence) -> RunCommand:
-    """The user's command, or as much of it as the traceback shows. Words in capitals stand for the rest."""
-    if evidence.command:
-        return evidence.command
-    program, frames = evidence.program, evidence.frames.replace("\\", "/")
-    if program.is_deployed:
-        script = re.search(r"(tools/infer|deploy)/[\w/]+\.py", frames) if program not in _CALLED_FROM_PYTHON else None
-        return RunCommand([script[0] if script else "SCRIPT", "ARGUMENTS"])
-    if program is Program.OTHER and not evidence.in_guarded_trainer:
-        return RunCommand(["SCRIPT", "ARGUMENTS"])
-    tool = re.search(r"tools/(train|eval\w*|val|test|predict|infer\w*)\.py", frames)
-    name = tool[1] if tool else "train"
-    if not tool and evidence.phase in (Phase.EVAL, Phase.PREDICT) and "in train" not in frames:
-        return RunCommand(["SCRIPT", "ARGUMENTS"])
-    if program is Program.OPENMMLAB:
-        return RunCommand([f"tools/{name}.py", "CONFIG"])
-    if program is Program.SEG:
-        return RunCommand([f"tools/{name}.py", "--config", "CONFIG"])
-    validates = name == "train" and "_eval_with_loader" in frames  # PaddleDetection does so only on request
-    return RunCommand([f"tools/{name}.py", "-c", "CONFIG", *(["--eval"] if validates else [])])
+def _with_keywords(evidence: Evidence, keywords: Mapping[str, str]) -> str | None:
+    """For `PaddleOCR()`, or as flags for a command."""
+    if evidence.program is Program.OCR_SCRIPT or is_paddleocr_command(evidence):
+        return with_flags(evidence, {f"--{key}": value for key, value in keywords.items()})
+    values = (f"{key}={value}" if value.isdigit() else f'{key}="{value}"' for key, value in keywords.items())
+    return f"PaddleOCR({', '.join(values)})"

@@ -11,10 +11,22 @@ from typing import Any, NamedTuple
 from ..costs import ASSIGNERS, MANY_BOXES, MASK_HEADS, SERVER_DETECTOR
 from ..findings import Finding, Suspect, leak_on
 from ..sizes import GIB, MIB, format_bytes
-from ..terms import Cause, Code, DeviceKind, Phase, Refusal, Severity
-from .advice import FREE_THE_CARD, dry_run, find_outliers, record_next_run, run_again_with, smaller_batch, smaller_input
+from ..terms import Cause, Code, DeviceKind, Phase, Protection, Refusal, Severity
+from .advice import (
+    FREE_THE_CARD,
+    choices,
+    dry_run,
+    find_outliers,
+    offer,
+    record_next_run,
+    smaller_batch,
+    smaller_eval_batch,
+    smaller_input,
+    with_amp,
+)
 from .evidence import Evidence
 from .frames import Program, is_loading, is_recognising, is_saving, phase_in
+from .reruns import with_guard, with_setting
 from .suspects import FIRST_STEPS, rank_suspects
 
 __all__ = ["Evidence", "explain_shortage"]
@@ -28,7 +40,7 @@ _BOUNDED_ASSIGNER_FRAME = re.compile(r"paddle_memsafe.integrations.ppdet.assigne
 _DENOISING_FRAME = re.compile(r"(rtdetr|dino)_transformer\w*\.py")
 _SOME_BOXES = 100
 _EXPORT_SMALL_MASKS = (
-    "Export it again: paddle-memsafe run tools/export_model.py -c CONFIG -o memsafe.export=small-masks\n"
+    "Export it again: paddle-memsafe run --set export=small-masks tools/export_model.py -c CONFIG\n"
     "Then start deploy/python/infer.py with paddle-memsafe run too."
 )
 _MASK_STEP_OF_DETR = re.compile(r"_mask_postprocess|masks = |interpolate")
@@ -87,15 +99,25 @@ def _refusal(evidence: Evidence) -> Verdict | None:
     if refusal is None:
         return None
     if refusal == Refusal.DENSE_MASKS:
-        return Verdict(
-            Cause.MASK_PASTE,
-            "The dense masks that were asked for do not fit.",
-            run_again_with(evidence, "paste", "rle"),
-        )
+        fix = with_guard(evidence, Protection.MASKS) or "Read the masks one at a time, or as RLEs from their `rles`."
+        return Verdict(Cause.MASK_PASTE, "The dense masks that were asked for do not fit.", fix)
     if refusal == Refusal.NOT_ALLOWED:
-        return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", run_again_with(evidence, "oversize", "auto"))
-    fix = f"Free some memory. If you set the budget, lift it: {run_again_with(evidence, 'budget', 'auto')}"
+        return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", with_setting(evidence, "oversize", "auto"))
+    lifted = with_setting(evidence, "budget", "auto")
+    if evidence.setup and evidence.setup.settings.get("budget") == "auto":
+        fix = choices("Free some memory, or lift a budget that you gave to protect().", smaller_input(evidence))
+    elif evidence.live:
+        fix = f"Free some memory, and lift the budget: {lifted}"
+    else:
+        fix = f"Free some memory. If you set the budget, lift it: {lifted}"
     return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", fix)
+
+
+def _no_help_from(guard: Protection, evidence: Evidence) -> str:
+    """A sentence for the reason, where switching the guard on is no fix. Otherwise an empty string."""
+    if with_guard(evidence, guard) or evidence.failed_inside_a_guard:
+        return ""
+    return f" No guard covers the code that failed, so the {guard.setting} setting cannot help."
 
 
 def _paste(evidence: Evidence) -> Verdict | None:
@@ -118,7 +140,9 @@ def _paste(evidence: Evidence) -> Verdict | None:
             )
             if evidence.program.is_deployed:
                 return Verdict(Cause.MASK_PASTE, reason, _EXPORT_SMALL_MASKS)
-            return Verdict(Cause.MASK_PASTE, reason, run_again_with(evidence, "paste", "rle"))
+            fewer = "Lower keep_top_k or raise score_threshold in the config's NMS, or scale the image files down."
+            fix = with_guard(evidence, Protection.MASKS) or fewer
+            return Verdict(Cause.MASK_PASTE, reason + _no_help_from(Protection.MASKS, evidence), fix)
     return None
 
 
@@ -129,12 +153,13 @@ def _targets(evidence: Evidence) -> Verdict | None:
         reason = (
             "A training target was being computed over a polygon's whole extent, so a label lies far off its image."
         )
-        fix = f"Find the label: {find_outliers(evidence)}\n"
-        fix += f"Or bound the target: {run_again_with(evidence, 'targets', 'bounded')}"
-        return Verdict(Cause.POLYGON, reason, fix)
+        bounded = offer("Or bound the target", with_guard(evidence, Protection.BORDER_MAP))
+        fix = choices(f"Find the label: {find_outliers(evidence)}", bounded)
+        return Verdict(Cause.POLYGON, reason + _no_help_from(Protection.BORDER_MAP, evidence), fix)
     if "_poly2mask" in evidence.frames.lower() or "gt_segm" in evidence.frames:
         reason = "Poly2Mask was drawing every instance of an image at its original size."
-        return Verdict(Cause.DENSE_GROUND_TRUTH, reason, run_again_with(evidence, "targets", "bounded"))
+        fix = with_guard(evidence, Protection.TRUTH_MASKS) or f"Find the crowded images: {find_outliers(evidence)}"
+        return Verdict(Cause.DENSE_GROUND_TRUTH, reason + _no_help_from(Protection.TRUTH_MASKS, evidence), fix)
     return None
 
 
@@ -146,14 +171,15 @@ def _assignment(evidence: Evidence) -> Verdict | None:
     assigner = next((one for one in ASSIGNERS.values() if one.frame in evidence.frames), None)
     if assigner and not _BOUNDED_ASSIGNER_FRAME.search(evidence.frames):
         reason = f"{image}, and {assigner.name} takes about {assigner.per_pair} bytes for each pair of box and anchor."
-        if assigner.is_guarded:
-            return Verdict(Cause.DENSE_GROUND_TRUTH, reason, run_again_with(evidence, "targets", "bounded"))
+        if assigner.is_guarded and (bounded := with_guard(evidence, Protection.ASSIGNMENT)):
+            return Verdict(Cause.DENSE_GROUND_TRUTH, reason, bounded)
         fix = f"No guard covers it. To measure the largest batch that fits: {dry_run(evidence)}"
         return Verdict(Cause.DENSE_GROUND_TRUTH, reason, fix)
     is_denoising = "get_contrastive_denoising" in evidence.frames
     if is_denoising or (_DENOISING_FRAME.search(evidence.frames) and (evidence.boxes or 0) >= MANY_BOXES):
         reason = f"{image}. Each adds two denoising queries, and their attention grows with the square of that."
-        fix = f"Recompute holds one decoder layer at a time: {run_again_with(evidence, 'recompute', 'true')}"
+        recomputed = offer("Recompute holds one decoder layer at a time", with_guard(evidence, Protection.RECOMPUTE))
+        fix = recomputed or f"Find the crowded images, and split or drop them: {find_outliers(evidence)}"
         return Verdict(Cause.DENSE_GROUND_TRUTH, reason, fix)
     return None
 
@@ -216,9 +242,9 @@ def _batch(evidence: Evidence) -> Verdict | None:
     if evidence.phase != Phase.TRAIN or evidence.steps_done is None or evidence.steps_done > FIRST_STEPS:
         return None
     if evidence.batch_size == 1:
-        fix = f"Lower the training input size{', or turn on AMP' if evidence.on_gpu else ''}."
-        if evidence.in_guarded_trainer and not evidence.recomputes:
-            fix += f"\nOr hold fewer activations: {run_again_with(evidence, 'recompute', 'true')}"
+        recomputed = with_guard(evidence, Protection.RECOMPUTE) if evidence.in_guarded_trainer else None
+        fewer = offer("Hold fewer activations, with the same weights", recomputed)
+        fix = choices(fewer, "Lower the training input size.", with_amp(evidence))
         return Verdict(Cause.INPUT_TOO_LARGE, "A single sample does not fit.", fix)
     reason = "It failed in the first steps of training, so the batch is most likely too large for this device."
     if first_bs := evidence.config.get("first_bs"):
@@ -242,8 +268,7 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
     shape = evidence.shape
     if shape and shape[0] > 1:
         reason = f"The likely cause is the batch of {shape[0]}, or the size of its largest image."
-        fix = f"Lower the {evidence.phase} batch size; {find_outliers(evidence)} lists the largest images."
-        return Verdict(Cause.BATCH_TOO_LARGE, reason, fix)
+        return Verdict(Cause.BATCH_TOO_LARGE, reason, smaller_eval_batch(evidence, shape[0]))
     if is_recognising(evidence.frames):
         reason = "The likely cause is a very long text line: each line of a batch is padded to the longest."
     else:
@@ -251,6 +276,8 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
     if evidence.config.get("DetResizeForTest") == "None":
         reason += " The config gives DetResizeForTest no limit, so it never scales an image down."
     reason += _beyond_the_card(evidence) + _size_of_ocr_input(evidence)
+    if evidence.in_guarded_trainer or evidence.program.is_deployed:
+        reason += _no_help_from(Protection.LARGE_INPUTS, evidence)
     return Verdict(Cause.INPUT_TOO_LARGE, reason, smaller_input(evidence))
 
 
@@ -265,7 +292,7 @@ def _size_of_ocr_input(evidence: Evidence) -> str:
             f" If the request is a 64-channel float32 map at input size, as in PP-OCR's server detectors, the input "
             f"had about {pixels / 1e6:.1f} megapixels, such as {height * 4 / 3:.0f}x{height:.0f}."
         )
-    if pixels and evidence.program is Program.OCR_TRAINER:
+    if pixels and evidence.program is Program.OCR_TRAINER and with_guard(evidence, Protection.LARGE_INPUTS):
         floor = SERVER_DETECTOR.peak_in_bands(evidence.shortage.device, pixels)
         text += f" In bands, PP-OCR's largest detector gives the exact result in {format_bytes(floor)}."
     return text
@@ -296,7 +323,7 @@ def _one_tensor(evidence: Evidence) -> Verdict | None:
     reason = f"The likely cause is one very large input.{fact}"
     if evidence.phase == Phase.TRAIN and evidence.steps_done is None:
         reason += " If it fails in the first step of each run, the whole batch is too large."
-    fix = f"Scale the input down, or crop it. {find_outliers(evidence)} lists the largest images."
+    fix = f"Scale the input down, or crop it. To list the largest images: {find_outliers(evidence)}"
     if evidence.phase != Phase.TRAIN and evidence.program is not Program.OTHER:
         reason += " Evaluation and inference often leave images at their full size."
         fix = smaller_input(evidence)

@@ -48,7 +48,8 @@ class RunCommand:
                 to_skip -= 1
             elif not word.startswith(f"{flag}="):
                 words.append(word)
-        return replace(self, words=[*words, flag, *values])
+        added = [f"{flag}={values[0]}"] if len(values) == 1 else [flag, *values]
+        return replace(self, words=[*words, *added])
 
     def value_of(self, flag: str) -> str | None:
         """What follows the last `flag`, as `--flag VALUE` or `--flag=VALUE`."""

@@ -10,7 +10,7 @@ from ..findings import Finding
 from ..records.lines import Step
 from ..sizes import format_bytes
 from ..terms import Cause, Code, SampleName, Series, Severity
-from .advice import find_outliers
+from .advice import choices, find_outliers, offer, without_shared_memory
 from .evidence import Evidence
 from .suspects import rank_suspects
 
@@ -32,9 +32,10 @@ def _oom_counter_text(oom_kills: int | None) -> str:
     return " The kernel's OOM kill counter did not rise, so something else sent the signal, or it crashed."
 
 
-def shared_memory_full(evidence: str) -> Finding:
-    message = f"{evidence} That is how a full /dev/shm shows; Docker's default is only 64 MiB."
-    fix = "Start the container with --shm-size=8g, or set use_shared_memory: false for the loader."
+def shared_memory_full(evidence: Evidence, sign: str) -> Finding:
+    message = f"{sign} That is how a full /dev/shm shows; Docker's default is only 64 MiB."
+    without = offer("Or have the loader do without shared memory", without_shared_memory(evidence))
+    fix = choices("Start the container with --shm-size=8g.", without)
     return Finding(Code.SHARED_MEMORY, Severity.ERROR, message, fix, details={"cause": Cause.SHARED_MEMORY})
 
 
@@ -55,7 +56,7 @@ def worker_killed(
     """`sizes` are the worker's last resident sizes, oldest first; `oom_kills` is how far the kernel's counter rose."""
     who = f"Loader worker {pid}" if pid else "A loader worker"
     if number == _SIGBUS:
-        return shared_memory_full(f"{who} died of a bus error.")
+        return shared_memory_full(evidence, f"{who} died of a bus error.")
     message = f"{who} was killed by {_signal_name(number)}"
     message += "." if sample is None else f" while loading sample {sample}."
     if sizes:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..findings import Finding
-from ..records.lines import Step
+from ..records.lines import Setup, Step
 from ..shortages import Shortage
 from ..terms import DeviceKind, Phase, SampleName
 from .commands import RunCommand
@@ -17,6 +17,9 @@ __all__ = ["Evidence"]
 
 _TRAINER_SCRIPT = re.compile(r"tools[/\\](train|eval|infer)\.py|post_process\.py")
 _FOREIGN_FRAME = re.compile(r"[/\\](pp(cls|gan|video|sci)|paddle(nlp|speech|3d)|torch)[/\\]")
+_GUARD_FRAME = re.compile(
+    r"paddle_memsafe[/\\](guards[/\\]|masks[/\\]|integrations[/\\]deployed[/\\](detection|recognition))"
+)
 _PROGRAM_BY_SOURCE = {
     "PaddleDetection": Program.DET_TRAINER,
     "PaddleOCR": Program.OCR_TRAINER,
@@ -43,12 +46,12 @@ class Evidence:
     """Bytes that this process had reserved on the card."""
     others: int | None = None
     """Bytes that other processes held on the card."""
-    recomputes: bool = False
-    """Whether the `recompute` setting was on."""
+    setup: Setup | None = None
+    """The toolkit's settings and guards, if it was running. A log shows the settings at most."""
     live: bool = False
     """Whether the toolkit saw the failure itself, and did not read it in a log."""
     command: RunCommand | None = None
-    """The command that started the script: live, only if that was `run`; in a log, if the log shows it."""
+    """The command that started the script, as the user typed it. A log may not show it."""
     config: Mapping[str, str] = field(default_factory=dict)
     """The few keys of the trainer's config that bear on memory, by their last name."""
     other_text: str = ""
@@ -57,16 +60,27 @@ class Evidence:
     """What recorded the run, as a record's header gives it. It names the trainer where there is no traceback."""
 
     @classmethod
-    def of_kill(cls, source: str, words: Sequence[str], step: Step | None = None) -> Evidence:
-        """For a recorded process, or a worker of it, that was killed. `words` are its command's."""
+    def of_process(
+        cls, source: str, words: Sequence[str], step: Step | None = None, setup: Setup | None = None
+    ) -> Evidence:
+        """What is known of a watched process before any error. For a kill, that is all. `words` are its `sys.argv`."""
+        command = RunCommand(words) if words else None
+        if setup:
+            command = RunCommand(setup.typed, setup.typed_settings) if setup.typed else None
         return cls(
             Shortage(DeviceKind.CPU),
             phase=step.phase if step else None,
             steps_done=step.number if step else None,
+            setup=setup,
             live=True,
-            command=RunCommand(words) if words else None,
+            command=command,
+            config=setup.config if setup else {},
             source=source,
         )
+
+    @property
+    def failed_inside_a_guard(self) -> bool:
+        return bool(_GUARD_FRAME.search(self.frames))
 
     @property
     def program(self) -> Program:

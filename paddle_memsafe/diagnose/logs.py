@@ -129,9 +129,9 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
     passages = digest.passages
     worker = _WORKER.search(passages.get("worker", ""))
     if _MAPPING.search(passages.get("bus", "")):
-        return shared_memory_full("A loader worker could not map shared memory for a batch.")
+        return shared_memory_full(evidence, "A loader worker could not map shared memory for a batch.")
     if _BUS.search(passages.get("bus", "")) or (worker and worker[2] == "Bus"):
-        return shared_memory_full("A loader worker died of a bus error.")
+        return shared_memory_full(evidence, "A loader worker died of a bus error.")
     if worker and worker[2] in (None, "Killed"):
         death = worker_killed(evidence, int(worker[1] or 0), 9 if worker[2] else None)
     elif "kernel" in passages or _KILLED.search(digest.tail[-_END:]) or _KILLED_STATUS.search(passages.get("exit", "")):

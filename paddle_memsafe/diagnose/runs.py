@@ -121,8 +121,9 @@ def _decide_if_killed(rank: Record) -> None:
     if rank.state is RunState.RUNNING and not _is_alive(rank):
         rank.state = RunState.KILLED
         leak = leak_on(DeviceKind.CPU, rank.findings)
-        evidence = Evidence.of_kill(rank.header.source, rank.header.command, rank.last_step)
-        rank.add_finding(process_killed(evidence, rank.last_step, rank.last_sizes(), leak=leak), rank.seconds)
+        evidence = Evidence.of_process(rank.header.source, rank.header.command, rank.last_step, rank.setup)
+        finding = process_killed(evidence, rank.last_step, rank.last_sizes(), leak=leak)
+        rank.add_finding(finding.for_command(evidence.words), rank.seconds)
 
 
 def _is_alive(rank: Record) -> bool:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..findings import Suspect
 from ..terms import Cause, Phase
-from .advice import dry_run, find_outliers, smaller_batch, smaller_input
+from .advice import dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
 from .evidence import Evidence
-from .frames import Program, is_in_loader, is_loading, is_saving
+from .frames import is_in_loader, is_loading, is_saving
 
 __all__ = ["FIRST_STEPS", "rank_suspects"]
 
@@ -62,7 +62,7 @@ def _copies(evidence: Evidence) -> Suspect:
 
 
 def _batch(evidence: Evidence) -> Suspect:
-    check = dry_run(evidence) if evidence.in_guarded_trainer else smaller_batch(evidence).partition("\n")[0]
+    check = dry_run(evidence) if evidence.in_guarded_trainer else lower_batch(evidence).partition("\n")[0]
     return Suspect(
         Cause.BATCH_TOO_LARGE, "The batch is too large. It then fails in the first steps of each run.", check
     )
@@ -82,13 +82,8 @@ def _leak(evidence: Evidence) -> Suspect:
 
 
 def _workers(evidence: Evidence) -> list[Suspect]:
-    if evidence.on_gpu:
+    check = None if evidence.on_gpu else fewer_workers(evidence)
+    if check is None:
         return []
-    flags = {
-        Program.DET_TRAINER: "-o worker_num=1",
-        Program.OCR_TRAINER: "-o Train.loader.num_workers=1",
-        Program.SEG: "--num_workers 1",
-        Program.OPENMMLAB: "--cfg-options train_dataloader.num_workers=1",
-    }
-    check = f"Run again with {flags.get(evidence.program, 'one worker')}"
-    return [Suspect(Cause.BATCH_TOO_LARGE, "Each loader worker holds batches, and a copy of the labels.", check)]
+    reason = "Each loader worker holds batches, and a copy of the labels."
+    return [Suspect(Cause.BATCH_TOO_LARGE, reason, check.replace("\n", "  # "))]

@@ -93,4 +93,11 @@ def _load(adapter: str) -> None:
         for name in ("zlib", "pyclipper"):
             with suppress(ImportError):
                 importlib.import_module(name)
-    importlib.import_module(adapter, __name__).install(runtime.current())
+    try:
+        importlib.import_module(adapter, __name__).install(runtime.current())
+    except Exception as error:  # this runs inside the user's `import`, which must go on
+        runtime.report_unprotected(
+            f"The toolkit's adapter for {adapter.lstrip('.')} failed to load ({type(error).__name__}: {error}). "
+            "That code runs as stock, with no guard.",
+            "Install paddle_memsafe again, in this Python. If the error stays, report it.",
+        )

@@ -1,26 +1,55 @@
-"""The `paddle-memsafe run` command that this process runs under, if any."""
+"""The command that the user typed to start this process."""
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import sys
 from dataclasses import asdict, replace
+
+import psutil
 
 from ..diagnose.commands import RunCommand
 
-__all__ = ["command_environment", "run_command"]
+__all__ = ["command_environment", "run_command", "users_command"]
 
 _VARIABLE = "PADDLE_MEMSAFE_COMMAND"
+_LAUNCHERS = {"paddle.distributed.launch", "torch.distributed.launch", "torch.distributed.run"}
 _LONGEST = 8_000  # characters. A variable has a lower size limit than a command line, which may list thousands of files
 
 
 def command_environment(command: RunCommand) -> dict[str, str]:
     """The variable through which a script and its descendants learn of `command`."""
-    if len(json.dumps(command.words)) > _LONGEST:
-        command = replace(command, words=[*command.words[:2], "..."])
-    return {_VARIABLE: json.dumps(asdict(command))}
+    return {_VARIABLE: json.dumps(asdict(_shortened(command)))}
 
 
 def run_command() -> RunCommand | None:
     """None if no `run` supervises this process."""
     return RunCommand(**json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
+
+
+def users_command() -> RunCommand | None:
+    """What `run` was given, or else Python. None where there is no command to repeat, as in a notebook."""
+    return run_command() or _python_command()
+
+
+@functools.cache
+def _python_command() -> RunCommand | None:
+    """Not `sys.argv`: that lacks `-m`, scripts change it, and a rank's leaves out its launcher."""
+    if "ipykernel" in sys.modules or sys.argv[:1] in ([], [""], ["-c"], ["-"]):
+        return None
+    try:
+        process = psutil.Process()
+        launcher = process.parent()
+        is_rank = launcher and _LAUNCHERS.intersection(launcher.cmdline())
+        words = (launcher if launcher and is_rank else process).cmdline()[1:]
+    except psutil.Error:
+        return None
+    start = next((index for index, word in enumerate(words) if word == "-m" or os.path.isfile(word)), None)
+    return None if start is None else _shortened(RunCommand(words[start:]))
+
+
+def _shortened(command: RunCommand) -> RunCommand:
+    is_too_long = len(json.dumps(command.words)) > _LONGEST
+    return replace(command, words=[*command.words[:2], "..."]) if is_too_long else command

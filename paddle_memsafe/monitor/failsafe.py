@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from ..log import warn_once
@@ -39,6 +40,7 @@ def never_raises(method: _Method) -> _Method:
         try:
             method(*args, **kwargs)
         except Exception as error:
-            warn_once(f"watching failed ({type(error).__name__}: {error}); the run goes on", key="watching")
+            with suppress(MemoryError):
+                warn_once(f"watching failed ({type(error).__name__}: {error}); the run goes on", key="watching")
 
     return cast(_Method, guarded)

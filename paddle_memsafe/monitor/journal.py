@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import MemSafeError
 from ..findings import Finding, log_finding, with_finding
-from ..records.lines import End, Found, GuardUse, Header, Line
+from ..records.lines import End, Found, GuardUse, Header, Line, Setup
 from ..records.reader import read_header
 from ..records.writer import RecordWriter
 from ..terms import Code, RunState
@@ -36,6 +36,7 @@ class Journal:
         self.writer: RecordWriter | None = None
         self._command = command
         self._earlier_file: Path | None = None
+        self._setup: Setup | None = None
         self._guards: dict[str, GuardUse] = {}
         self._unwritten_guards: set[str] = set()
         self._waiting: list[tuple[Line, float]] = []
@@ -52,6 +53,8 @@ class Journal:
         old = self.writer
         assert old
         writer = RecordWriter.create(str(old.path.parent), header)
+        if self._setup:
+            writer.add(self._setup)
         self.findings = self.findings[-_MAX_FINDINGS:]
         for finding in self.findings:
             writer.add(Found(finding))
@@ -79,6 +82,12 @@ class Journal:
         self.add(Found(finding))
         if not already_logged:
             log_finding(finding)
+
+    def note_setup(self, setup: Setup) -> None:
+        """Record it, if it has changed."""
+        if setup != self._setup:
+            self._setup = setup
+            self.add(setup)
 
     def note_guard(self, guard: str, saved: int) -> None:
         self._guards[guard] = self._guards.get(guard, GuardUse(guard)).once_more(saved)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Union
 
 from ..findings import Finding
+from ..records.lines import Setup
 from ..shortages import Shortage
 from ..terms import DeviceKind, Guard, RunState, SampleName
 
@@ -81,6 +82,7 @@ class UncaughtShortage:
     pid: int
     shortage: Shortage
     traceback: str
+    setup: Setup
 
 
 # From a loader to the loop that it feeds. If no loop is recorded, the supervisor takes them.

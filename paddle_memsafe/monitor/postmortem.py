@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from ..diagnose.causes import Evidence, explain_shortage
 from ..diagnose.deaths import worker_killed
-from ..diagnose.trends import spike_finding
+from ..diagnose.spikes import spike_finding
 from ..findings import Finding, leak_on
 from ..records.lines import Step
 from ..shortages import shortage_behind
 from ..terms import DeviceKind, Place, Series, Sizes
 from .channel import Channel
-from .command import run_command
 from .messages import LoaderSpike, WorkerDied
 from .system_sampler import SystemSampler
 
@@ -32,7 +31,8 @@ class ProcessState(NamedTuple):
     sizes: Sizes
     gpu_limit: int
     """The cap that the user has put on its GPU memory, or 0."""
-    recomputes: bool
+    evidence: Evidence
+    """Its command, settings and guards."""
     findings: Iterable[Finding]
 
 
@@ -48,17 +48,14 @@ def explain_error(
         shortage = replace(shortage, free=system.free(shortage.device))
     if process.gpu_limit and shortage.device == DeviceKind.GPU:
         shortage = replace(shortage, limit=process.gpu_limit)
-    evidence = Evidence(
-        shortage,
+    evidence = replace(
+        process.evidence,
+        shortage=shortage,
         frames=traceback_of(error),
         leak=leak_on(shortage.device, process.findings),
         own=process.sizes.get(Series.GPU_RESERVED),
         others=system.latest.get(Series.CARD_OTHERS),
         boxes=_most_boxes(error),
-        recomputes=process.recomputes,
-        live=True,
-        command=run_command(),
-        config=_ocr_config(error),
     )
     if step:
         evidence = replace(evidence, phase=step.phase, steps_done=step.number, sample=step.sample, shape=step.shape)
@@ -74,21 +71,11 @@ def _most_boxes(error: BaseException) -> int | None:
     return None
 
 
-def _ocr_config(error: BaseException) -> dict[str, str]:
-    """The keys that a log would have printed, from the config that PaddleOCR's loop holds."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        config = frame.f_locals.get("config") if frame.f_code.co_name == "train" else None
-        if isinstance(config, dict) and "Train" in config and "Global" in config:
-            values = {**config["Global"], **(config["Train"].get("sampler") or {})}
-            return {key: str(values[key]) for key in ("first_bs", "use_amp") if key in values}
-    return {}
-
-
 def explain_loader_event(
     message: LoaderSpike | WorkerDied, system: SystemSampler, channel: Channel, evidence: Evidence
 ) -> Finding:
     if isinstance(message, LoaderSpike):
-        return spike_finding(Place.LOADER, message.bytes, message.sample, "while this sample was loaded")
+        return spike_finding(evidence, Place.LOADER, message.bytes, message.sample, "while this sample was loaded")
     sample = next(iter(channel.samples_loading(message.pid)), None)
     sizes = list(system.worker_history.get(message.pid, ()))
     return worker_killed(evidence, message.pid, message.signal, sample, sizes, system.oom_kills())

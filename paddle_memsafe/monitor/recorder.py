@@ -16,7 +16,7 @@ from ..diagnose.evidence import Evidence
 from ..findings import Finding
 from ..log import log
 from ..probes.nvml import NvmlDevice
-from ..records.lines import End, Header, Pause, Resume, Step
+from ..records.lines import End, Header, Pause, Resume, Setup, Step
 from ..shortages import is_first_sighting, shortage_behind
 from ..sizes import MIB
 from ..terms import SampleName, Series
@@ -24,7 +24,16 @@ from .channel import Channel
 from .failsafe import never_raises
 from .inspector import OwnInspector
 from .journal import Journal
-from .messages import GuardActed, LoaderFinding, LoaderSpike, Origin, RecordEnded, RecordStarted, WorkerDied
+from .messages import (
+    GuardActed,
+    LoaderFinding,
+    LoaderMessage,
+    LoaderSpike,
+    Origin,
+    RecordEnded,
+    RecordStarted,
+    WorkerDied,
+)
 from .postmortem import ProcessState, explain_error, explain_loader_event
 from .step_analyzer import Boundary, StepAnalyzer
 from .step_sampler import StepSampler
@@ -59,15 +68,22 @@ class Recorder:
     new one begun, and only the last two are kept.
     """
 
-    def __init__(self, log_dir: str, source: str, loaders: Loaders, max_file_bytes: int | None = None) -> None:
+    def __init__(
+        self,
+        log_dir: str,
+        source: str,
+        loaders: Loaders,
+        describe: Callable[[], Setup],
+        max_file_bytes: int | None = None,
+    ) -> None:
+        self.describe = describe
+        """Gives the settings and the guards that are in place now."""
         self._max_file_bytes = max_file_bytes
         self.journal = Journal(sys.argv)
         self.roots: dict[str, object] = {}
         """Named objects from which a leak's holder is sought, before the calling code's variables."""
         self.scalar_writer: ScalarWriter | None = None
         """Called about once a second."""
-        self.recomputes = False
-        """Whether the `recompute` setting is on, so that no post-mortem offers it."""
         self.reads_messages_from = time.time()
         """What loaders sent before this time is not for this record."""
         self.log_dir = log_dir
@@ -78,6 +94,8 @@ class Recorder:
         self._running = threading.Lock()  # held until `stop`; waiting on a bare lock is cheaper than on an Event
         self._reading_messages = threading.RLock()
         self._step: Step | None = None
+        self._failed_step: Step | None = None
+        """Memory ran out in it. Its rise has a post-mortem, and is no spike that passed."""
         self._steps_in_phase: dict[str, int] = {}
         self._unanalysed: list[Boundary] = []
         self._has_sought_card = False
@@ -97,6 +115,7 @@ class Recorder:
             self.write_resume()
         else:
             self._open()
+        self._note_setup()
         self._running = threading.Lock()
         self._running.acquire()
         self._thread = threading.Thread(target=self._sample_until_stopped, name="memsafe", daemon=True)
@@ -114,9 +133,11 @@ class Recorder:
         now = self._stepped_at = time.monotonic()
         number = self._steps_in_phase.get(phase, 0)
         self._steps_in_phase[phase] = number + 1
+        if not number:  # a trainer has put its guards in place since the record began
+            self._note_setup()
         begun = self._step = Step(phase, number, epoch, shape, samples[:_MAX_SAMPLES])
         writer.add_step(begun, baseline, peaks)
-        self._unanalysed.append((ended, transient, begun, baseline))
+        self._unanalysed.append((None if ended is self._failed_step else ended, transient, begun, baseline))
         if len(self._unanalysed) >= _STEPS_ANALYSED_AT_ONCE or now - self._analysed_at > 1:
             self._analyse(now)
 
@@ -127,7 +148,8 @@ class Recorder:
         if ended:
             peaks, transient = self._steps.end_step()
             self.journal.add(Pause(self._steps.baseline, peaks))
-            self._unanalysed.append((ended, transient, None, self._steps.baseline))
+            if ended is not self._failed_step:
+                self._unanalysed.append((ended, transient, None, self._steps.baseline))
             self._analyse(time.monotonic())
 
     @never_raises
@@ -145,8 +167,9 @@ class Recorder:
         self._find_card()
         for leak in self._analyzer.leaks.review(self._analyzer.step_seconds, True) if shortage_behind(error) else ():
             self.journal.report(leak)
-        process = ProcessState(self._steps.read(), self._steps.gpu_limit(), self.recomputes, self.journal.findings)
+        process = ProcessState(self._steps.read(), self._steps.gpu_limit(), self._evidence(), self.journal.findings)
         if finding := explain_error(error, step or self._step, process, self._system):
+            self._failed_step = step or self._step
             self.journal.report(finding, already_logged)
 
     @never_raises
@@ -161,6 +184,7 @@ class Recorder:
         if error:
             self.explain(error)
         self._read_messages()
+        self._note_setup()
         self.pause()
         for finding in self._analyzer.leaks.finish(self._analyzer.step_seconds):
             self.journal.report(finding)
@@ -184,7 +208,7 @@ class Recorder:
     def _open(self) -> None:
         self._system = SystemSampler()
         self._steps = StepSampler(self._system.failsafe)
-        self._analyzer = StepAnalyzer(OwnInspector(self._steps, self._system, self.roots))
+        self._analyzer = StepAnalyzer(OwnInspector(self._steps, self._system, self.roots), self._evidence)
         self._find_card()
         self._channel = Channel.shared()
         header = Header.of(psutil.Process(), self._source, time.time(), sys.argv)
@@ -193,6 +217,13 @@ class Recorder:
         if writer.working:
             log.info(f"recording to {writer.path.parent}")
 
+    @never_raises
+    def _note_setup(self) -> None:
+        self.journal.note_setup(self.describe())
+
+    def _evidence(self, step: Step | None = None) -> Evidence:
+        return Evidence.of_process(self._source, sys.argv, step, self.describe())
+
     def _find_card(self) -> None:
         """A script may begin to use its GPU at any time."""
         self._steps.find_gpu()
@@ -200,6 +231,7 @@ class Recorder:
             self._has_sought_card = True
             self._system.card = self._system.failsafe.call("NVML", lambda: NvmlDevice.find(ordinal))
 
+    @never_raises
     def _begin_new_file_if_full(self) -> None:
         writer = self.journal.writer
         if writer and self._max_file_bytes and writer.size >= self._max_file_bytes:
@@ -209,41 +241,57 @@ class Recorder:
     def _at_exit(self) -> None:
         self.stop(getattr(sys, "last_value", None))
 
-    @never_raises
     def _sample_until_stopped(self) -> None:
+        """Each job catches its own errors. One that fails is tried again, and holds up no other."""
         polls = 0
         while True:
             is_stepping = time.monotonic() - self._stepped_at < _QUICK_STEP_SECONDS
             is_quick = is_stepping and 0 < self._analyzer.step_seconds < _QUICK_STEP_SECONDS
-            own = self._steps.baseline if is_quick else self._steps.poll()
             if polls % _POLLS_PER_HOST_READ == 0:
-                self._system.sample_devices()
+                self._sample_devices()
                 self._read_messages()
+                self._note_setup()
                 self._begin_new_file_if_full()
             if polls % _POLLS_PER_WORKER_READ == 0:
-                self._system.sample_workers(self._loaders.worker_pids())
-                if tick := self._system.tick_if_due(own):
-                    self.journal.add(tick)
+                self._sample_workers()
+            self._poll(is_quick, may_tick=polls % _POLLS_PER_WORKER_READ == 0)
             polls_to_wait = _POLLS_PER_WORKER_READ - polls % _POLLS_PER_WORKER_READ if is_quick else 1
             polls += polls_to_wait
             if self._running.acquire(timeout=polls_to_wait * _POLL_SECONDS):
                 return
 
+    @never_raises
+    def _sample_devices(self) -> None:
+        self._system.sample_devices()
+
+    @never_raises
+    def _sample_workers(self) -> None:
+        self._system.sample_workers(self._loaders.worker_pids())
+
+    @never_raises
+    def _poll(self, is_quick: bool, may_tick: bool) -> None:
+        own = self._steps.baseline if is_quick else self._steps.poll()
+        if may_tick and (tick := self._system.tick_if_due(own)):
+            self.journal.add(tick)
+
+    @never_raises
     def _read_messages(self) -> None:
         with self._reading_messages:
             for message in self._channel.receive():
-                if not isinstance(message, (GuardActed, LoaderFinding, LoaderSpike, WorkerDied)):
-                    continue
-                if message.sent < self.reads_messages_from or not self._loaders.is_fed_by(message.origin):
-                    continue
-                if isinstance(message, GuardActed):
-                    self.journal.note_guard(message.guard, message.saved)
-                elif isinstance(message, LoaderFinding):
-                    self.journal.report(message.finding, already_logged=True)
-                else:
-                    evidence = Evidence.of_kill(self._source, sys.argv)
-                    self.journal.report(explain_loader_event(message, self._system, self._channel, evidence))
+                if isinstance(message, (GuardActed, LoaderFinding, LoaderSpike, WorkerDied)):
+                    self._take_message(message)
             self.journal.write_guards()
+
+    @never_raises
+    def _take_message(self, message: LoaderMessage) -> None:
+        if message.sent < self.reads_messages_from or not self._loaders.is_fed_by(message.origin):
+            return
+        if isinstance(message, GuardActed):
+            self.journal.note_guard(message.guard, message.saved)
+        elif isinstance(message, LoaderFinding):
+            self.journal.report(message.finding, already_logged=True)
+        else:
+            self.journal.report(explain_loader_event(message, self._system, self._channel, self._evidence()))
 
     def _analyse(self, now: float) -> None:
         self._find_card()

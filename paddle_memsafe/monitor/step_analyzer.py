@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ..diagnose.trends import PLACES, SpikeDetector, spike_finding
+from ..diagnose.evidence import Evidence
+from ..diagnose.spikes import spike_finding
+from ..diagnose.trends import PLACES, SpikeDetector
 from ..findings import Finding
 from ..records.lines import Step
 from ..terms import Series, Sizes
@@ -26,7 +28,8 @@ It is a plain tuple because one is made at every step.
 
 
 class StepAnalyzer:
-    def __init__(self, inspector: Inspector) -> None:
+    def __init__(self, inspector: Inspector, evidence_of: Callable[[Step], Evidence]) -> None:
+        self._evidence_of = evidence_of
         self.steps = 0
         """How many steps have been analysed."""
         self.step_seconds = 0.0
@@ -48,7 +51,8 @@ class StepAnalyzer:
         for ended, transient, begun, baseline in boundaries:
             if ended and (series := self._spikes[ended.phase].add(transient, math.prod(ended.shape or ()))):
                 when = f"in {ended.phase} step {ended.number}"
-                findings.append(spike_finding(PLACES[series], transient[series], ended.sample, when))
+                evidence = self._evidence_of(ended)
+                findings.append(spike_finding(evidence, PLACES[series], transient[series], ended.sample, when))
             if begun:
                 self.steps += 1
                 sizes = {**baseline, _WORKERS: worker_bytes, _RSS: baseline[_RSS] - file_bytes}

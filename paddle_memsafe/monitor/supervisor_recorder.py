@@ -18,19 +18,20 @@ import psutil
 from ..diagnose.causes import Evidence, explain_shortage
 from ..diagnose.commands import RunCommand
 from ..diagnose.deaths import process_killed, worker_killed
-from ..diagnose.trends import spike_finding
+from ..diagnose.spikes import spike_finding
 from ..errors import MemSafeError
 from ..findings import Finding, leak_on, log_finding
 from ..log import log
 from ..probes.nvml import NvmlDevice
 from ..probes.process import anonymous_bytes
-from ..records.lines import SUPERVISOR, End, Found, Header, Step
+from ..records.lines import SUPERVISOR, End, Found, Header, Setup, Step
 from ..records.reader import end_state, ends_with_error, read_record
 from ..records.writer import RecordWriter
 from ..settings import Settings
 from ..terms import Code, DeviceKind, Place, RunState, Series, Severity, Sizes
 from . import messages
 from .channel import Channel
+from .failsafe import never_raises
 from .journal import Journal, append_to_record
 from .postmortem import explain_loader_event
 from .script_records import ScriptExit, ScriptRecords
@@ -47,7 +48,7 @@ _NO_GUARD = Finding(
     Code.UNPROTECTED,
     Severity.WARNING,
     "This script ran no PaddleDetection or PaddleOCR trainer, so no guard limited its memory.",
-    "None is needed if memory suffices. docs/support.md lists the code that the guards cover.",
+    "To evaluate large inputs of any Paddle model in less memory, call paddle_memsafe.protect(model).",
 )
 
 
@@ -79,21 +80,21 @@ class SupervisorRecorder:
         system.card = system.card or NvmlDevice.find()
 
     def tick(self) -> None:
-        self._system.failsafe.call("supervisor", self._tick)
+        never_raises(self._read_messages)()
+        never_raises(self._watch)()
 
     def finish(self, status: int, killed_by: int, asked_to_stop: bool) -> None:
         """`killed_by` is the signal that ended the script, or 0. `asked_to_stop`: the supervisor passed one on."""
         ending = ScriptExit(status, killed_by, asked_to_stop or killed_by in _STOP_SIGNALS)
         self._system.failsafe.call("post-mortem", lambda: self._finish(ending))
 
-    def _tick(self) -> None:
-        self._read_messages()
+    def _watch(self) -> None:
         if self._script_records.paths or not self._is_wanted or not self._sample():
             return
         seconds = time.time() - self._started
         rise = self._analyzer.spike(self._sizes)
         if rise and messages.LoaderSpike not in self._loader_events:  # a loader's own report also names the sample
-            self._journal.report(spike_finding(Place.HOST, rise, None, "for a while"))
+            self._journal.report(spike_finding(self._evidence(), Place.HOST, rise, None, "for a while"))
         for finding in self._analyzer.leaks(self._sizes, self._file_bytes, seconds):
             self._journal.report(finding)
         if seconds > _GRACE_SECONDS:
@@ -137,7 +138,7 @@ class SupervisorRecorder:
                 self._explain_shortage(message)
             elif isinstance(message, (messages.LoaderSpike, messages.WorkerDied)) and not records.paths:
                 self._loader_events.add(type(message))
-                self._journal.report(explain_loader_event(message, self._system, self._channel, self._kill_evidence()))
+                self._journal.report(explain_loader_event(message, self._system, self._channel, self._evidence()))
         records.file_findings()
         if records.paths or not self._is_wanted:
             self._journal.discard()
@@ -152,7 +153,8 @@ class SupervisorRecorder:
             with suppress(MemSafeError):
                 earlier = read_record(path).findings
         leak = leak_on(message.shortage.device, earlier)
-        evidence = Evidence(message.shortage, message.traceback, leak=leak, live=True, command=self._command)
+        evidence = self._evidence(setup=message.setup)
+        evidence = replace(evidence, shortage=message.shortage, frames=message.traceback, leak=leak)
         finding = explain_shortage(evidence).for_command(self._command.words)
         log_finding(finding)
         self._record_finding(message.pid, finding)
@@ -188,13 +190,13 @@ class SupervisorRecorder:
         if ending.state is RunState.KILLED:
             loading, leak = self._channel.samples_loading(), leak_on(DeviceKind.CPU, self._journal.findings)
             self._journal.report(
-                process_killed(self._kill_evidence(), None, self._sizes, ending.signal, oom_kills, loading, leak)
+                process_killed(self._evidence(), None, self._sizes, ending.signal, oom_kills, loading, leak)
             )
         elif ending.status and oom_kills and messages.WorkerDied not in self._loader_events:
             histories = self._system.worker_history
             largest = max(histories, key=lambda pid: histories[pid][-1], default=None)
             sizes = list(histories[largest]) if largest else []
-            self._journal.report(worker_killed(self._kill_evidence(), largest, _SIGKILL, None, sizes, oom_kills))
+            self._journal.report(worker_killed(self._evidence(), largest, _SIGKILL, None, sizes, oom_kills))
         writer = self._open_own_record()
         writer.add(End(ending.state, status=ending.status))
         writer.close()
@@ -225,16 +227,16 @@ class SupervisorRecorder:
                 self._explain_kill(path, ending.signal, oom_kills)
             append_to_record(path, End(ending.state, status=ending.status))
 
-    def _kill_evidence(self, source: str = SUPERVISOR, step: Step | None = None) -> Evidence:
-        return replace(Evidence.of_kill(source, (), step), command=self._command)
+    def _evidence(self, source: str = SUPERVISOR, step: Step | None = None, setup: Setup | None = None) -> Evidence:
+        return replace(Evidence.of_process(source, (), step, setup), command=self._command)
 
     def _explain_kill(self, path: Path, killed_by: int, oom_kills: int | None) -> None:
         try:
             record = read_record(path)
             step, sizes, leak = record.last_step, record.last_sizes(), leak_on(DeviceKind.CPU, record.findings)
-            evidence = self._kill_evidence(record.header.source, step)
+            evidence = self._evidence(record.header.source, step, record.setup)
         except MemSafeError:  # the record could not be written
-            step, sizes, leak, evidence = None, {}, None, self._kill_evidence()
+            step, sizes, leak, evidence = None, {}, None, self._evidence()
         finding = process_killed(evidence, step, sizes, killed_by, oom_kills, self._channel.samples_loading(), leak)
         finding = finding.for_command(self._command.words)
         log_finding(finding)

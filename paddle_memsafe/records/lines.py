@@ -6,15 +6,30 @@ import os
 import socket
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, NamedTuple, Union
 
 import psutil
 
+from .. import __version__
 from ..findings import FORMAT, Finding
+from ..masking import masked_words
 from ..terms import RunState, SampleName, Sizes, Term
 
-__all__ = ["SUPERVISOR", "TOOL", "End", "Found", "Header", "Line", "LineType", "Pause", "Resume", "Step", "Tick"]
+__all__ = [
+    "SUPERVISOR",
+    "TOOL",
+    "End",
+    "Found",
+    "Header",
+    "Line",
+    "LineType",
+    "Pause",
+    "Resume",
+    "Setup",
+    "Step",
+    "Tick",
+]
 
 TOOL = "paddle_memsafe"
 SUPERVISOR = "supervisor"
@@ -26,6 +41,7 @@ _TORCH_LAUNCH = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
 class LineType(Term):
     START = "start"
+    SETUP = "setup"
     STEP = "step"
     PAUSE = "pause"
     TICK = "tick"
@@ -71,7 +87,60 @@ class Header:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {"type": LineType.START, "tool": TOOL, "format": FORMAT, **asdict(self)}
+        return {
+            "type": LineType.START,
+            "tool": TOOL,
+            "version": __version__,
+            "format": FORMAT,
+            **asdict(self),
+            "command": masked_words(self.command),
+        }
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The settings and the guards with which the process runs. A later line replaces this one."""
+
+    TYPE: ClassVar = LineType.SETUP
+    protecting: bool
+    """Whether the guards were asked for. `watch` alone only records."""
+    settings: Mapping[str, str]
+    guards_in_place: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each `Protection`, the code that it covers."""
+    guards_left_out: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The same for code that the guard did not recognise, and which runs as stock."""
+    guards_off: Sequence[str] = ()
+    """The guards that would be in place, if their settings were on."""
+    config: Mapping[str, str] = field(default_factory=dict)
+    """The few keys of the trainer's config that bear on memory, by their last name."""
+    typed: Sequence[str] = ()
+    """What the user gave Python, or `run`, to start it all. Empty in a notebook or at Python's prompt."""
+    typed_settings: Mapping[str, str] = field(default_factory=dict)
+    """The `--set` values of `run`."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "typed": masked_words(self.typed)}
+
+    @classmethod
+    def from_json(cls, line: Mapping[str, Any]) -> Setup:
+        """Raises KeyError, TypeError or ValueError if the line is damaged."""
+
+        def texts(key: str) -> dict[str, str]:
+            return {str(name): str(value) for name, value in dict(line[key]).items()}
+
+        def lists(key: str) -> dict[str, list[str]]:
+            return {str(name): list(map(str, values)) for name, values in dict(line[key]).items()}
+
+        return cls(
+            bool(line["protecting"]),
+            texts("settings"),
+            lists("guards_in_place"),
+            lists("guards_left_out"),
+            list(map(str, line["guards_off"])),
+            texts("config"),
+            list(map(str, line["typed"])),
+            texts("typed_settings"),
+        )
 
 
 class Step(NamedTuple):
@@ -132,7 +201,7 @@ class Found:
     finding: Finding
 
     def to_json(self) -> dict[str, Any]:
-        return self.finding.to_json()
+        return self.finding.masked().to_json()
 
 
 @dataclass(frozen=True)
@@ -193,4 +262,4 @@ class Resume:
         return {}
 
 
-Line = Union[Pause, Tick, Found, GuardUse, End, Resume]
+Line = Union[Setup, Pause, Tick, Found, GuardUse, End, Resume]

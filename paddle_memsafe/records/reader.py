@@ -14,7 +14,7 @@ from ..errors import MemSafeError
 from ..findings import FORMAT, Finding, with_finding
 from ..sizes import counted
 from ..terms import Code, RunState, Series, Severity
-from .lines import TOOL, End, GuardUse, Header, LineType, Step
+from .lines import TOOL, End, GuardUse, Header, LineType, Setup, Step
 
 __all__ = ["Record", "end_state", "ends_with_error", "read_header", "read_record"]
 
@@ -41,6 +41,8 @@ class Record:
     """Rows of seconds and bytes, in time order. A series includes its peaks within steps."""
     findings: list[Finding] = field(default_factory=list)
     guards: dict[str, GuardUse] = field(default_factory=dict)
+    setup: Setup | None = None
+    """None if the record does not say, as when `run` wrote it from outside the script."""
     last_step: Step | None = None
     """The step that was running when the record ends."""
     error: str | None = None
@@ -140,6 +142,8 @@ def _add_lines(record: Record, lines: list[_Json], columns: dict[Series, list[np
         elif kind == LineType.PAUSE:
             steps.append(line)
             last_step = record.last_step = None
+        elif kind == LineType.SETUP:
+            record.setup = Setup.from_json(line)
         elif kind == LineType.RESUME:
             record.state = RunState.RUNNING
         elif kind == LineType.FINDING:

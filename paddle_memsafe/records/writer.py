@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..log import warn_once
+from ..masking import masked, masked_data, secrets_in
 from ..terms import Series, Sizes
-from .lines import End, Header, Line, Step
+from .lines import End, Header, Line, Pause, Step, Tick
 
 __all__ = ["RecordWriter"]
 
@@ -24,11 +25,12 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=Fa
 class RecordWriter:
     """Writes each line with one system call, so it survives SIGKILL. A write that fails costs one warning."""
 
-    def __init__(self, path: Path, started: float) -> None:
+    def __init__(self, path: Path, header: Header) -> None:
         self.path = path
         self.size = 0
         """The bytes that this object has written."""
-        self._started = started
+        self._started = header.time
+        self._secrets = secrets_in(header.command)
         self._file: BinaryIO | None = None
         self._failed = False
 
@@ -37,14 +39,14 @@ class RecordWriter:
         """Start a new file in `log_dir`; never an existing one."""
         date = time.strftime("%Y%m%d-%H%M%S", time.localtime(header.time))
         name = f"run-{date}-{os.urandom(3).hex()}.rank{header.rank}.jsonl"
-        writer = cls(Path(log_dir, name).absolute(), header.time)
+        writer = cls(Path(log_dir, name).absolute(), header)
         writer._append(_encode(header.to_json()).encode() + b"\n")
         return writer
 
     @classmethod
     def reopen(cls, path: Path, header: Header) -> RecordWriter:
         """Append to the record of another process."""
-        writer = cls(path, header.time)
+        writer = cls(path, header)
         with path.open("rb") as file:
             file.seek(-1, os.SEEK_END)
             if file.read() != b"\n":  # its last line is torn
@@ -72,7 +74,10 @@ class RecordWriter:
         template = _step_template(phase, epoch, len(shape), tuple(sizes), tuple(peaks))
         names = []
         for name in samples:
-            names.append(_quote(name) if isinstance(name, str) else str(int(name)))
+            if isinstance(name, str):
+                names.append(_quote(masked(name) if "://" in name else name))  # a URL may be signed
+            else:
+                names.append(str(int(name)))
         seconds, milliseconds = divmod(int(1000 * (time.time() - self._started)), 1000)
         values = seconds, milliseconds, number, *shape, ",".join(names).encode(), *sizes.values(), *peaks.values()
         self._append(template % values)
@@ -85,7 +90,8 @@ class RecordWriter:
 
     def _format(self, line: Line, at: float | None) -> bytes:
         seconds = round((at or time.time()) - self._started, 3)
-        return _encode({"type": line.TYPE, "t": seconds, **line.to_json()}).encode() + b"\n"
+        values = line.to_json() if isinstance(line, (Pause, Tick)) else masked_data(line.to_json(), self._secrets)
+        return _encode({"type": line.TYPE, "t": seconds, **values}).encode() + b"\n"
 
     def _force_last_line(self, data: bytes) -> None:
         """Write after the last whole line. If the file cannot grow, write over as many of its last lines as needed."""

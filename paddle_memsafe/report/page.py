@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from ..findings import FORMAT, SEVERITIES, Finding, worst_first
+from ..masking import masked, masked_data
 from ..terms import Severity
 
 __all__ = ["Chart", "Page"]
@@ -42,6 +43,13 @@ class Page:
     def severity(self) -> str:
         """That of the worst finding; `info` if there is none."""
         return min((finding.severity for finding in self.findings), key=SEVERITIES.index, default=Severity.INFO)
+
+    def masked(self) -> Page:
+        """Without secrets. A command in a fix, a log or a record of an earlier release may hold one."""
+        charts = [replace(chart, marks=[(x, found.masked()) for x, found in chart.marks]) for chart in self.charts]
+        findings = [finding.masked() for finding in self.findings]
+        facts = [(name, masked(value)) for name, value in self.facts]
+        return Page(masked(self.title), masked(self.verdict), findings, facts, charts, masked_data(self.data))
 
     def groups(self) -> list[list[Finding]]:
         """Findings by code and severity, the worst first."""

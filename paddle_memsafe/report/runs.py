@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import shlex
 import time
 from typing import Any
 
 from ..diagnose.runs import Run
 from ..diagnose.trends import duration
-from ..records.lines import GuardUse
+from ..masking import masked_words
+from ..records.lines import GuardUse, Setup
 from ..records.reader import Record
+from ..settings import Settings
 from ..sizes import counted, format_bytes
-from ..terms import Guard, Series
+from ..terms import Guard, Protection, Series
 from .page import Chart, Page
 from .run_verdict import verdict_of
 
@@ -46,14 +49,23 @@ _GUARD_WORDS: dict[str, tuple[str, str]] = {
     Guard.BORDER_MAP: ("border map", "had a huge polygon bounded"),
     Guard.TRUTH_MASKS: ("large sample", "had masks drawn one at a time"),
 }
+_PROTECTION_WORDS: dict[str, str] = {
+    Protection.MASKS: "mask pasting",
+    Protection.LARGE_INPUTS: "large inputs",
+    Protection.ASSIGNMENT: "label assignment",
+    Protection.BORDER_MAP: "border maps",
+    Protection.TRUTH_MASKS: "ground-truth masks",
+    Protection.RECOMPUTE: "recompute",
+}
 
 
 def run_page(run: Run) -> Page:
     worst, several = run.worst, len(run.ranks) > 1
     facts = [
-        ("Command", " ".join(worst.header.command) or "unknown"),
+        ("Command", shlex.join(masked_words(worst.header.command)) or "unknown"),
         ("Started", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(worst.header.time))),
     ]
+    facts += _setup_facts(worst.setup)
     for rank in run.ranks:
         prefix = f"Rank {rank.header.rank} " if several else ""
         steps = "".join(f", {counted(count, f'{phase} step')}" for phase, count in rank.steps.items())
@@ -67,6 +79,19 @@ def run_page(run: Run) -> Page:
     data = {"state": worst.state, "worst_rank": worst.header.rank, "ranks": [_summary(rank) for rank in run.ranks]}
     data["missing_ranks"] = run.missing_ranks
     return Page(f"paddle-memsafe report: {worst.path.name}", verdict_of(run), run.findings, facts, charts, data)
+
+
+def _setup_facts(setup: Setup | None) -> list[tuple[str, str]]:
+    if setup is None:
+        return [("Guards in place", "not recorded")]
+    in_place = ", ".join(_PROTECTION_WORDS.get(guard, guard) for guard in setup.guards_in_place)
+    facts = [("Guards in place", in_place or ("none" if setup.protecting else "none; the run was only watched"))]
+    for guard, targets in setup.guards_left_out.items():
+        facts.append(("Not in place", f"{_PROTECTION_WORDS.get(guard, guard)}, in {', '.join(targets)}"))
+    defaults = Settings().as_text()
+    if changed := [f"{key}={value}" for key, value in setup.settings.items() if value != defaults.get(key)]:
+        facts.append(("Settings", f"{', '.join(changed)}; the others at their defaults"))
+    return facts
 
 
 def _peaks(rank: Record) -> str:
@@ -123,4 +148,7 @@ def _summary(rank: Record) -> dict[str, Any]:
         "steps": rank.steps,
         "peaks": {key: rank.peak(key) for key in rank.series},
         "guards": [use.to_json() for use in rank.guards.values()],
+        "guards_in_place": rank.setup and rank.setup.guards_in_place,
+        "guards_left_out": rank.setup and rank.setup.guards_left_out,
+        "settings": rank.setup and rank.setup.settings,
     }

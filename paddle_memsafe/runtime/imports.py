@@ -5,13 +5,26 @@ This hook is our own because wrapt's, the usual choice, can only call back after
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-__all__ = ["ImportHook"]
+__all__ = ["ImportHook", "can_be_imported"]
+
+
+def can_be_imported(name: str, package: ModuleType) -> bool:
+    """Whether `package` holds the module with that full name, at any depth. No code of it is run."""
+    search_path = list(getattr(package, "__path__", ()))
+    for part in name.removeprefix(f"{package.__name__}.").split("."):
+        spec = PathFinder.find_spec(part, search_path)
+        if spec is None:
+            return False
+        # Not the spec's own list: that of a namespace package looks for its parent among the imported modules.
+        search_path = [os.path.join(folder, part) for folder in search_path]
+    return True
 
 
 class ImportHook:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import time
@@ -14,6 +15,7 @@ from ..log import warn_once
 from ..monitor.channel import Channel
 from ..monitor.messages import Origin, SettingsChosen
 from ..monitor.recorder import Recorder
+from ..records.lines import Setup
 from ..settings import Settings
 from ..terms import Phase, SampleName
 from .batches import Batch, sample_list, shape_of
@@ -21,6 +23,7 @@ from .core import current
 from .exits import SuddenExits
 from .layers import SET_VARIABLE
 from .no_grad import apply_no_grad
+from .setup import TrainerConfig, setup_of
 from .workers import Workers
 
 __all__ = ["Loop", "Position", "announce_trainer"]
@@ -35,8 +38,16 @@ class Position(NamedTuple):
     epoch: int | None
 
 
-def announce_trainer(trainer: str, keys: tuple[str, ...], save_dir: str | None) -> None:
-    """Call when a trainer's config has been read. Logs the settings `keys`, and tells `run` where records go."""
+def announce_trainer(
+    trainer: str, keys: tuple[str, ...], save_dir: str | None, config: Mapping[str, object] | None = None
+) -> None:
+    """Call when a trainer's config has been read. Logs the settings `keys`, and tells `run` where records go.
+
+    `config` holds its values of `batch_size`, `first_bs`, `workers` and `use_amp`, so that no fix offers what is set.
+    """
+    current().state(TrainerConfig).values = {
+        key: str(value) for key, value in (config or {}).items() if value is not None
+    }
     settings = current().layers.settings()
     keys += ("recompute",) if settings.recompute else ()
     values = ", ".join(f"{key}={str(getattr(settings, key)).lower()}" for key in keys)
@@ -132,12 +143,13 @@ class Loop:
         self._runtime, self.thread, self.group = current(), threading.get_ident(), group or self
         self._position = position
         self._is_no_grad_due = not roots  # the user's variables exist by the first step
+        describe = functools.partial(setup_of, self._runtime, settings)
         settings = settings or self._runtime.layers.settings()
         self.recorder = None
         if settings.is_on("monitor"):
-            self.recorder = self._outer_recorder(settings) or self._start_own_recorder(_log_dir(settings, save_dir))
+            log_dir = _log_dir(settings, save_dir)
+            self.recorder = self._outer_recorder(settings) or self._start_own_recorder(log_dir, describe)
             self.recorder.roots.update(roots or {})
-            self.recorder.recomputes = settings.recompute
         self._runtime.loops.add(self)
 
     def end(self, error: BaseException | None = None) -> None:
@@ -228,11 +240,12 @@ class Loop:
             )
         return outer.recorder
 
-    def _start_own_recorder(self, log_dir: str) -> Recorder:
+    def _start_own_recorder(self, log_dir: str, describe: Callable[[], Setup]) -> Recorder:
         recorder = self._own_recorder
         if recorder is None or recorder.log_dir != log_dir:
-            recorder = self._own_recorder = Recorder(log_dir, self._source, loaders=self)
+            recorder = self._own_recorder = Recorder(log_dir, self._source, self, describe)
             recorder.reads_messages_from = self._runtime.reporter.unrecorded_since
+        recorder.describe = describe
         recorder.start()
         self._runtime.state(SuddenExits).add(self._runtime.patcher, recorder)
         for finding in self._runtime.reporter.take_unrecorded():

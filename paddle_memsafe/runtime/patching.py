@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 from types import CodeType, ModuleType
 from typing import Any
 
-from .imports import ImportHook
+from ..terms import Protection
+from .imports import ImportHook, can_be_imported
 
 __all__ = ["Patch", "Patcher", "UnrecognisedCode"]
 
@@ -38,9 +39,21 @@ class Patch:
     uses: str = ""
     """Names that the stock body must mention, for wrappers that rely on how it works."""
     optional: bool = False
-    """Some releases lack the target, so its absence is no cause for a warning."""
+    """Some releases lack the target, and then have nothing that it would protect. Its absence needs no warning."""
+    one_of: str = ""
+    """Names a set of alternatives, such as one method under the names of several releases. One of them must apply."""
+    guard: Protection | None = None
+    """The guard that it puts in place. None for a patch that only watches, or only helps another."""
     in_model: bool = False
-    """Runs inside a model's forward, so it must be out of sight while Paddle converts that to a static graph."""
+    """Runs inside a model's forward, so it must do nothing in a thread that converts the model to a static graph."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.module}.{self.target}"
+
+
+class _Suspension(threading.local):
+    is_on = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,11 +103,17 @@ class Patcher:
         self._waiting: list[Patch] = []
         """Installed, but their modules have not been imported."""
         self._replacements: list[_Replacement] = []
-        self._hidden: list[_Replacement] = []
-        self._hiding_blocks = 0
+        self._refused: list[Patch] = []
+        """Their targets run as stock, and the user has been told."""
+        self._absent: list[Patch] = []
+        """Alternatives whose targets do not exist, while others of their set may still apply."""
+        self._suspension = _Suspension()
 
-    def install(self, patches: Sequence[Patch]) -> None:
-        """Apply patches to modules that are imported now, and to the others as they are imported."""
+    def install(self, patches: Sequence[Patch], within: str | None = None) -> None:
+        """Apply patches to modules that are imported now, and to the others as they are imported.
+
+        Once the package `within` is imported, it must hold the module of each patch for it that is not optional.
+        """
         with self._lock:
             self.imports.attach()
             for patch in patches:
@@ -102,6 +121,8 @@ class Patcher:
                     self._installed.add(patch)
                     self._waiting.append(patch)
             self.apply_pending()
+        if within:
+            self.imports.before_import(within, functools.partial(self._refuse_missing_modules, within))
 
     def apply_pending(self) -> None:
         """Apply waiting patches to modules that have finished loading, however they got into `sys.modules`."""
@@ -111,10 +132,10 @@ class Patcher:
                 self._apply_waiting(module, patch.module)
 
     def install_on(self, owner: Any, patch: Patch) -> None:
-        """Apply a patch to the attribute `patch.target` of this class or module, without checking its code."""
+        """Apply a patch to this class or module, in place of the one that it names, and without checking its code."""
         with self._lock:
             self._installed.add(patch)
-            self._replace(patch, owner, patch.target)
+            self._replace(patch, owner, patch.target.rpartition(".")[2])
 
     def remove(self, patch: Patch) -> None:
         """If a later patch wraps this one, it passes calls through until that one is removed."""
@@ -131,23 +152,33 @@ class Patcher:
             self._take_out_removed()
             self.imports.detach()
 
+    def applied(self) -> list[Patch]:
+        """The patches that have replaced their targets, and have not had to fall back to stock code."""
+        patches = [replacement.patch for replacement in list(self._replacements)]
+        return [patch for patch in patches if patch in self._installed and patch not in self._refused]
+
+    def refused(self) -> list[Patch]:
+        """The patches whose targets run as stock."""
+        return list(self._refused)
+
+    def refuse(self, patch: Patch, message: str | None = None) -> None:
+        """Note that the target runs as stock, and tell the user."""
+        if patch not in self._refused:
+            self._refused.append(patch)
+        reason = message or f"{patch.name} is not code this version knows, so it is left alone."
+        self._on_refusal(f"{reason} Unprotected: {patch.protects}.")
+
     @contextmanager
     def model_patches_suspended(self) -> Iterator[None]:
-        """Take the `in_model` patches out for the length of a block."""
-        with self._lock:
-            self._hiding_blocks += 1
-            for replacement in reversed(self._replacements):
-                if replacement.patch.in_model and replacement.switch(False):
-                    self._hidden.append(replacement)
+        """For the length of a block, `in_model` patches pass this thread's calls straight to stock.
+
+        Paddle's converter looks beneath `functools.wraps`, so it reads stock's source and not ours.
+        """
+        before, self._suspension.is_on = self._suspension.is_on, True
         try:
             yield
         finally:
-            with self._lock:
-                self._hiding_blocks -= 1
-                if self._hidden and not self._hiding_blocks:
-                    while self._hidden:
-                        self._hidden.pop().switch(True)
-                    self._take_out_removed()
+            self._suspension.is_on = before
 
     def after_fork(self) -> None:
         """The thread that held the lock does not exist in the child."""
@@ -157,7 +188,7 @@ class Patcher:
         patcher = self
         while patcher.successor:
             patcher = patcher.successor
-        return patch in patcher._installed
+        return patch in patcher._installed and not (patch.in_model and patcher._suspension.is_on)
 
     def _is_waiting_for(self, module_name: str) -> bool:
         return any(patch.module == module_name for patch in self._waiting)
@@ -167,24 +198,42 @@ class Patcher:
             for patch in list(self._waiting):
                 if patch.module == (module_name or module.__name__):
                     self._waiting.remove(patch)
-                    self._apply(patch, module)
+                    try:
+                        self._apply(patch, module)
+                    except Exception as error:  # this runs inside the user's `import`, which must go on
+                        self.refuse(patch, f"{patch.name} could not be patched ({type(error).__name__}: {error}).")
+            self._refuse_unmet_alternatives()
 
     def _apply(self, patch: Patch, module: ModuleType) -> None:
         class_name, _, name = patch.target.rpartition(".")
         owner = getattr(module, class_name, None) if class_name else module
         stock = vars(owner).get(name) if owner is not None else None
-        if stock is None and patch.optional:
-            return
         if _is_recognised(patch, stock):
             self._replace(patch, owner, name)
-        else:
-            self._refuse(patch)
+        elif stock is not None:
+            self.refuse(patch)
+        elif patch.one_of:
+            self._absent.append(patch)
+        elif not patch.optional:
+            self.refuse(patch, f"{patch.name} does not exist here, so its guard is not in place.")
 
-    def _refuse(self, patch: Patch) -> None:
-        self._on_refusal(
-            f"{patch.module}.{patch.target} is not code this version knows, so it is left alone. "
-            f"Unprotected: {patch.protects}."
-        )
+    def _refuse_unmet_alternatives(self) -> None:
+        """Tell the user of each set of alternatives of which no target exists in the modules that are imported."""
+        found = [*(replacement.patch for replacement in self._replacements), *self._refused]
+        still_to_try = [patch for patch in self._waiting if patch.module in sys.modules]
+        for group in {patch.one_of for patch in self._absent} - {patch.one_of for patch in found + still_to_try}:
+            absent = [patch for patch in self._absent if patch.one_of == group]
+            names = " nor ".join(patch.name for patch in absent)
+            self.refuse(absent[0], f"Neither {names} exists here, so their guard is not in place.")
+
+    def _refuse_missing_modules(self, package: str) -> None:
+        """A patch for a module that has been moved or renamed would otherwise wait for ever, in silence."""
+        with self._lock:
+            for patch in list(self._waiting):
+                is_needed = patch.module.startswith(f"{package}.") and not patch.optional
+                if is_needed and package in sys.modules and not can_be_imported(patch.module, sys.modules[package]):
+                    self._waiting.remove(patch)
+                    self.refuse(patch, f"{patch.module} does not exist here, so its guard is not in place.")
 
     def _replace(self, patch: Patch, owner: Any, name: str) -> None:
         is_inherited = name not in vars(owner)
@@ -197,7 +246,7 @@ class Patcher:
                 try:
                     return patch.wrapper(stock, *args, **kwargs)
                 except UnrecognisedCode:
-                    self._refuse(patch)
+                    self.refuse(patch)
             return stock(*args, **kwargs)
 
         patched = dispatch if stored is stock else type(stored)(dispatch)

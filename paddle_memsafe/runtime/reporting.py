@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = ["DEFAULT_FIX", "Reporter"]
 
-DEFAULT_FIX = "None is needed if memory suffices. docs/support.md lists the code that the guards cover."
+DEFAULT_FIX = "If memory runs out there, use a release that docs/support.md lists, or make the inputs smaller."
 _MAX_SAMPLES_PER_CODE = 20
 _WORTH_A_MESSAGE = 64 << 20
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from ..sizes import MIB
 from ..terms import Phase, SampleName
 from .core import current, settings
 from .exits import SuddenExits
+from .setup import setup_of
 
 __all__ = ["Service", "ServiceCall", "service"]
 
@@ -105,7 +107,8 @@ class Service:
 
     def _start(self) -> Recorder:
         runtime = current()
-        recorder = Recorder(settings().log_dir or "memsafe", "inference", self, max_file_bytes=MAX_RECORD_BYTES)
+        describe = functools.partial(setup_of, runtime)
+        recorder = Recorder(settings().log_dir or "memsafe", "inference", self, describe, MAX_RECORD_BYTES)
         recorder.start()
         runtime.state(SuddenExits).add(runtime.patcher, recorder)
         runtime.reporter.default_recorder = recorder

@@ -21,6 +21,7 @@ from ..monitor.messages import UncaughtShortage
 from ..shortages import is_first_sighting, shortage_behind
 from .core import current
 from .patching import Patch
+from .setup import setup_of
 
 __all__ = ["send_shortage", "watch_for_uncaught_errors"]
 
@@ -63,7 +64,8 @@ def send_shortage(error: BaseException | None, pid: int | None = None) -> None:
         current().state(_Reserve).held = b""
         if error is not None and (shortage := shortage_behind(error)) and is_first_sighting(error):
             frames = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-            Channel.shared().send(UncaughtShortage(pid or os.getpid(), shortage, frames[-_TRACEBACK_CHARACTERS:]))
+            frames = frames[-_TRACEBACK_CHARACTERS:]
+            Channel.shared().send(UncaughtShortage(pid or os.getpid(), shortage, frames, setup_of(current())))
 
 
 def _make_thread_hook(stock: Callable[[], Callable[[threading.Thread], None]]) -> Callable[[threading.Thread], None]:

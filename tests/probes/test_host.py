@@ -44,9 +44,9 @@ def test_container_limit_with_page_cache_apart(tmp_path, files):
     assert host.read().sizes() == {"host_used": 300 * MIB, "host_cache": 600 * MIB, "host_limit": 1000 * MIB}
     assert (host.limit().free, host.limit().kind) == (700 * MIB, "the container's limit")
     sampler = SystemSampler(host)
-    assert "did not rise" in process_killed(Evidence.of_kill("watch", []), None, {}, 9, sampler.oom_kills()).message
+    assert "did not rise" in process_killed(Evidence.of_process("watch", []), None, {}, 9, sampler.oom_kills()).message
     probe(tmp_path, {name: str(text).replace("oom_kill 2", "oom_kill 3") for name, text in files.items()})
-    assert "counter rose" in process_killed(Evidence.of_kill("watch", []), None, {}, 9, sampler.oom_kills()).message
+    assert "counter rose" in process_killed(Evidence.of_process("watch", []), None, {}, 9, sampler.oom_kills()).message
 
 
 @pytest.mark.parametrize("files", [{}, {**V1_DOCKER, "sys/memory/memory.limit_in_bytes": 2**63 - 4096}])

@@ -10,7 +10,7 @@ COMMAND = ["tools/train.py", "-c", "my.yml"]
 
 
 def killed(source, step, oom_kills=1):
-    return process_killed(Evidence.of_kill(source, COMMAND, step), step, {}, 9, oom_kills).for_command(COMMAND)
+    return process_killed(Evidence.of_process(source, COMMAND, step), step, {}, 9, oom_kills).for_command(COMMAND)
 
 
 @pytest.mark.parametrize(
@@ -33,5 +33,5 @@ def test_a_kill_that_was_not_the_kernels_gets_no_memory_causes():
 
 
 def test_only_a_trainer_with_a_config_is_told_to_scan_it():
-    fixes = [worker_killed(Evidence.of_kill(source, COMMAND), 1, 9).fix for source in ("PaddleOCR", "PyTorch")]
+    fixes = [worker_killed(Evidence.of_process(source, COMMAND), 1, 9).fix for source in ("PaddleOCR", "PyTorch")]
     assert ["scan -c" in fix for fix in fixes] == [True, False]

@@ -2,6 +2,7 @@ import _imp
 import functools
 import importlib
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -104,17 +105,53 @@ def test_a_patch_under_someone_elses_stops_working():
     assert module.f(5) == 10
 
 
-def test_patches_inside_a_model_are_hidden_until_the_last_block_ends():
+def test_patches_inside_a_model_are_suspended_only_in_the_thread_that_asks():
     module, patcher = importlib.import_module("toy.a"), current().patcher
-    stock = module.f
     patcher.install([Patch("toy.a", "f", "x", add_one, "f", in_model=True)])
-    first, second = patcher.model_patches_suspended(), patcher.model_patches_suspended()
-    first.__enter__()
-    second.__enter__()
-    first.__exit__(None, None, None)
-    assert module.f is stock
-    second.__exit__(None, None, None)
+    with ThreadPoolExecutor(1) as other, patcher.model_patches_suspended():
+        with patcher.model_patches_suspended():
+            assert module.f(0) == 0
+        assert (module.f(0), other.submit(module.f, 0).result()) == (0, 1)
     assert module.f(0) == 1
+
+
+def alternatives(*targets):
+    return [Patch(*target.rsplit(".", 1), "x", add_one, "the thing", one_of="f") for target in targets]
+
+
+@pytest.mark.parametrize("imported_first", [True, False])
+@pytest.mark.parametrize(
+    ("targets", "warnings"),
+    [(("toy.a.old", "toy.a.f"), 0), (("toy.a.f", "toy.a.new"), 0), (("toy.a.old", "toy.a.new"), 1)],
+)
+def test_one_of_the_alternatives_must_apply(capsys, imported_first, targets, warnings):
+    if imported_first:
+        importlib.import_module("toy.a")
+    current().patcher.install(alternatives(*targets))
+    assert importlib.import_module("toy.a").f(1) == 2 - warnings
+    assert capsys.readouterr().err.count("Unprotected: the thing") == warnings == len(current().patcher.refused())
+
+
+def test_an_alternative_in_another_imported_module_counts(capsys):
+    importlib.import_module("toy.b")
+    current().patcher.install(alternatives("toy.a.old", "toy.b.f"))
+    assert (sys.modules["toy.b"].f(1), capsys.readouterr().err) == (2, "")
+
+
+@pytest.mark.parametrize(("module", "optional", "warnings"), [("a", False, 0), ("c", False, 1), ("c", True, 0)])
+def test_a_module_that_its_package_has_lost(capsys, module, optional, warnings):
+    current().patcher.install([Patch(f"toy.{module}", "f", "x", add_one, "f", optional=optional)], within="toy")
+    importlib.import_module("toy")
+    assert capsys.readouterr().err.count("does not exist here") == warnings
+    assert "toy.a" not in sys.modules
+
+
+def test_a_target_that_cannot_be_replaced_does_not_break_the_import(tmp_path, capsys):
+    frozen = "class Frozen(type):\n    def __setattr__(*args): raise TypeError('no')\n"
+    (tmp_path / "toy/b.py").write_text(frozen + "class B(metaclass=Frozen):\n    def f(x): return 5\n")
+    current().patcher.install([Patch("toy.b", "B.f", "x", add_one, "the thing")])
+    assert importlib.import_module("toy.b").B().f() == 5
+    assert capsys.readouterr().err.count("Unprotected: the thing") == 1
 
 
 def test_an_action_runs_once_before_the_import():

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import inspect
 import os
-import shlex
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ...diagnose.reruns import with_options
 from ...log import log
 from ...runtime.rewiring import global_of
+from ...runtime.setup import live_evidence
 from .run import ocr_run
 
 __all__ = ["save_training"]
@@ -43,5 +44,6 @@ def save_training(train: Callable[..., Any], arguments: Mapping[str, Any], error
     except Exception as failure:
         log.warning(f"the training state could not be saved: {failure}")
     else:
-        option = shlex.quote(f"Global.checkpoints={os.path.join(run.save_dir or '', _PREFIX)}")
-        log.warning(f"evaluation cannot go on, but training was saved. Resume it with -o {option}")
+        checkpoint = os.path.join(run.save_dir or "", _PREFIX)
+        resume = with_options(live_evidence("PaddleOCR"), {"Global.checkpoints": checkpoint}) or "run the same command."
+        log.warning(f"evaluation cannot go on, but training was saved. To resume it: {resume}")

@@ -1,36 +1,39 @@
-"""Reads users' text files. One call of charset-normalizer decides a file's encoding, unless the user names it."""
+"""Reads users' text files. One call of chardet decides a file's encoding, unless the user names it."""
 
 from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
-import charset_normalizer
+import chardet
 
 from .errors import MemSafeError
 
 __all__ = ["Encoding", "TextFile", "guess_encoding", "named_encoding"]
 
-_CODE_PAGES = ("cp1252", "cp1251", "cp1250")
-"""One byte a character. Nearly any bytes are valid in each, so a guess among them is never sure."""
-_WIDE = ("utf_16", "utf_16_le", "utf_16_be", "utf_32")
-"""Text in these holds zero bytes."""
-_CANDIDATES = ["utf_8", *_WIDE, "gb18030", "big5", "cp932", "cp949", *_CODE_PAGES]
-"""Where several fit about as well, the earlier one is taken."""
-# "Chaos" is charset-normalizer's measure of how garbled a reading looks. Labels are full of symbols and fragments, so
-# its default limit of 0.2, which suits prose, would reject sound files.
-_MAX_CHAOS = 2.5
-_PLAIN_CHAOS = 0.2
-_CLOSE_CHAOS = 0.08
-_FEWEST_CHARACTERS = 5
 _BLOCK_BYTES = 1 << 20
-_SAMPLE_BYTES = 64 << 10
-_LONG_ASCII = re.compile(rb"[\t\n\r -~]{32,}")
-_CONTEXT_BYTES = 12
+_EXCERPT_BYTES = 16 << 10
+_CONFIDENT = 0.5
+"""In 4,800 short label files, chardet 7.8 gave no wrong answer a confidence above 0.35."""
+_IS_CHARDET_5 = chardet.__version__.startswith("5.")  # the last release for Python 3.9
+# After its first byte, a character of GBK, Big5 or Shift-JIS may go on with a digit, or a byte from "@" upwards.
+_WORD = re.compile(rb"[A-Za-z]{0,8}[\x80-\xff][0-9@-\xff]*")
+_WORD_TO_SHOW = re.compile(r'[A-Za-z]{0,8}[^\x00-\x7f][^\t\r\n"]{0,16}')
+_SUPERSETS = {
+    "ascii": "utf-8",
+    "gb2312": "gb18030",
+    "euc_kr": "cp949",
+    "shift_jis": "cp932",
+    "iso8859-1": "cp1252",
+    "iso8859-9": "cp1254",
+    "tis-620": "cp874",
+}
+"""chardet may name a narrow encoding that fits the excerpt, but not the rest of the file."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,6 @@ class Encoding:
     """As Python's `codecs` spells it."""
     sure: bool = True
     """False for a guess that is good enough to read by, but not to rewrite a file by."""
-    rivals: tuple[str, ...] = ()
-    """Other encodings that fit the file about as well."""
 
 
 def named_encoding(name: str) -> Encoding:
@@ -54,52 +55,47 @@ def named_encoding(name: str) -> Encoding:
 
 def guess_encoding(blocks: Iterable[bytes]) -> Encoding | None:
     """The encoding of the file that starts with these blocks. None if it is not text."""
-    sample = _sample(blocks)
-    candidates = _CANDIDATES if b"\0" in sample else [name for name in _CANDIDATES if name not in _WIDE]
-    matches = charset_normalizer.from_bytes(
-        sample, threshold=_MAX_CHAOS, cp_isolation=candidates, preemptive_behaviour=False
-    )
-    best = matches.best()
-    if best is None:
+    excerpt = _excerpt(iter(blocks))
+    if _IS_CHARDET_5:
+        # It takes UTF-8 of fewer than six characters for Latin-1, and is 99% confident of wrong code pages.
+        found = chardet.detect(excerpt * 6 if len(excerpt) < 100 else excerpt)
+        confident = (found["encoding"] or "").lower().startswith(("ascii", "utf"))
+    else:
+        found = chardet.detect(excerpt, encoding_era=chardet.EncodingEra.MODERN_WEB)
+        confident = found["confidence"] >= _CONFIDENT
+    try:
+        name = codecs.lookup(found["encoding"] or "none").name
+    except LookupError:  # chardet 5 also names a few encodings that Python lacks
         return None
-    if best.encoding.startswith("utf"):
-        return Encoding(codecs.lookup(best.encoding).name)
-
-    enough_text = sum(not character.isascii() for character in str(best)) >= _FEWEST_CHARACTERS
-    clearly_gbk = best.encoding == "gb18030" and all(best < other for other in matches if other is not best)
-    if any(match.encoding == "utf_8" for match in matches):
-        # Short GBK words are often valid UTF-8 too. The trainers read UTF-8, so only flawless Chinese outranks it.
-        return Encoding("gb18030" if clearly_gbk and enough_text and best.chaos == 0 else "utf-8")
-    # One match stands for all the encodings that give the same text.
-    close = [
-        min(match.could_be_from_charset, key=_CANDIDATES.index)
-        for match in matches
-        if match.chaos < best.chaos + _CLOSE_CHAOS
-    ]
-    first, *rivals = (codecs.lookup(name).name for name in sorted(close, key=_CANDIDATES.index))
-    stands_out = (clearly_gbk or not rivals) and first not in _CODE_PAGES and best.chaos < _PLAIN_CHAOS
-    return Encoding(first, enough_text and stands_out, tuple(rivals))
+    return Encoding(_SUPERSETS.get(name, name), confident)
 
 
-def _sample(blocks: Iterable[bytes]) -> bytes:
-    """The first 64 KiB of a file's text that is not ASCII, with a little context.
+def _excerpt(blocks: Iterator[bytes]) -> bytes:
+    """What chardet is shown: the file's first words that are not ASCII, wherever they stand.
 
-    A label file may hold gigabytes, with its only Chinese word near the end. Bytes are left out in fours, so that
-    UTF-16 and UTF-32 stay aligned.
+    Labels are nearly all paths and numbers. Those drown the evidence, and may fill a gigabyte before the first word.
     """
+    first = next(blocks, b"")
+    if b"\0" in first[:_EXCERPT_BYTES]:  # no byte can be left out of UTF-16, or of a binary file
+        return first[:_EXCERPT_BYTES]
+    words: list[bytes] = []
+    size, goes_on = 0, b""
+    for block in chain([first], blocks):
+        text, goes_on = goes_on + block, b""
+        for match in () if text.isascii() else _WORD.finditer(text):
+            if match.end() == len(text) and len(match[0]) < _EXCERPT_BYTES:
+                goes_on = match[0]
+                break
+            words.append(match[0])
+            size += len(match[0])
+            if size >= _EXCERPT_BYTES:
+                return _joined(words)
+    return _joined([*words, goes_on])
 
-    def shortened(text: bytes) -> bytes:
-        return text[:_CONTEXT_BYTES] + text[_CONTEXT_BYTES:][-_CONTEXT_BYTES - len(text) % 4 :]
 
-    sample = b""
-    for block in blocks:
-        is_ascii = block.isascii() and b"\0" not in block
-        sample += shortened(block) if is_ascii else _LONG_ASCII.sub(lambda match: shortened(match[0]), block)
-        if len(sample) > _SAMPLE_BYTES:
-            # Stop between two characters: in these encodings, none goes on after a byte below "0".
-            ends = (end for end in range(_SAMPLE_BYTES, 0, -4) if sample[end - 1] < ord("0"))
-            return sample[: next(ends, _SAMPLE_BYTES)]
-    return sample
+def _joined(words: list[bytes]) -> bytes:
+    """Each word once, since repeating a word proves nothing more. The first space keeps one from passing for a mark."""
+    return (b" " + b" ".join(dict.fromkeys(words)))[:_EXCERPT_BYTES]
 
 
 class TextFile:
@@ -126,6 +122,14 @@ class TextFile:
     def open(self, newline: str = "") -> IO[str]:
         """The text, with its line endings as they are. Reading raises UnicodeError where the encoding does not hold."""
         return self.path.open(encoding=self.encoding.name, newline=newline)
+
+    def first_words(self) -> str:
+        """The start of the text that is not ASCII, from which a person can tell whether the encoding is right."""
+        with self.path.open(encoding=self.encoding.name, errors="replace") as stream:
+            for block in iter(lambda: stream.read(_BLOCK_BYTES), ""):
+                if not block.isascii() and (match := _WORD_TO_SHOW.search(block)):
+                    return match[0]
+        return ""
 
     def decoding_error(self, error: UnicodeError) -> MemSafeError:
         """What to raise in place of such an error."""

@@ -42,6 +42,8 @@ def main(args: argparse.Namespace) -> int:
         lines[0] += " The copy is UTF-8. If the text below is garbled, delete the copy and give --encoding."
         lines += [f"  {excerpt}" for excerpt in changes.converted]
     lines += [f"left out {reason}" for reason in changes.left_out.values()]
+    if changes.doubtful:
+        lines.append(f"kept {counted(changes.doubtful, 'sample')} not shown to be bad, such as {changes.first_doubt}")
     lines += changes.cures
     lines += [f"{edit} ({counted(count, 'time')})" for edit, count in changes.edits.items()]
     lines.append(

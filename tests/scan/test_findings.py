@@ -153,7 +153,8 @@ def test_bad_lines_do_not_end_the_scan(ocr, monkeypatch):
     output = scan("--split", "eval")
     expected = [(line, "bad-label") for line in range(1, 8)] + [(8, "missing-file"), (9, "missing-file")]
     assert sorted((finding["line"], finding["code"]) for finding in output["findings"]) == expected
-    assert codes(scan("--split", "eval", *fixed(output["findings"][0]))) == []
+    (left,) = scan("--split", "eval", *fixed(output["findings"][0]))["findings"]
+    assert (left["sample"], left["severity"]) == ("http://localhost/a.jpg", "warning")
 
 
 def test_an_outlier_in_boxes_is_named_where_the_assigner_is_not_known(coco):

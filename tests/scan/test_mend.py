@@ -1,6 +1,7 @@
 """`mend` changes nothing but what it lists."""
 
 import contextlib
+import errno
 import io
 import json
 import os
@@ -106,25 +107,81 @@ def test_gbk_words_that_are_also_valid_utf8(repeats):
     text = "a.jpg\t小\na.jpg\t学校\n图片1.jpg\t图片\n" * repeats
     write("l.txt", text.encode("gbk"), ["a.jpg", "图片1.jpg"])
     status, said = mend("l.txt")
-    assert (status, Path("l.mended.txt").read_text(encoding="utf-8")) == (0, text)
-    assert "as gb18030" in said
-    assert "a.jpg 学校" in said
-
-
-@pytest.mark.parametrize("encoding", ["gbk", "big5", "euc_kr", "utf-16", "utf-16-le"])
-def test_the_only_text_that_is_not_ascii_may_come_last(encoding):
-    text = (
-        "a.jpg\tword\n" * 3 + f"a.jpg\t{'x' * 3_000_000}\n" + "".join(f"a.jpg\t{w}\n" for w in WORDS[encoding].split())
-    )
-    write("l.txt", text.encode(encoding))
-    assert mend("l.txt")[0] == 0
+    assert (status, "says '小'" in said, "--encoding gb18030" in said) == (2, True, True)
+    assert "a.jpg 学校" in mend("l.txt", "--encoding", "gb18030")[1]
     assert Path("l.mended.txt").read_text(encoding="utf-8") == text
 
 
-def test_a_one_byte_code_page_must_be_named():
+PROSE = {
+    "gbk": "这是一个中国公司的发票 我们可以在北京的银行使用 他们的工作时间是上午九点 请不要在这里停车 这个问题已经有了新的发展",
+    "big5": "這是一個中國公司的發票 我們可以在臺北的銀行使用 他們的工作時間是上午九點 請不要在這裡停車 這個問題已經有了新的發展",
+    "euc_kr": WORDS["euc_kr"] + " 이것은 한국에서 사용하는 영수증입니다",
+    "cp1251": "Это счет на оплату товаров и услуг которые были получены в Москве после проверки состояния",
+    "utf-16": UNICODE,
+    "utf-16-le": UNICODE,
+}
+
+
+@pytest.mark.parametrize("encoding", PROSE)
+def test_the_only_text_that_is_not_ascii_may_come_last(encoding):
+    last_lines = "".join(f"a.jpg\t{word}\n" for word in PROSE[encoding].split())
+    text = "a.jpg\tword\n" * 3 + f"a.jpg\t{'x' * 3_000_000}\n" + last_lines
+    write("l.txt", text.encode(encoding))
+    status, said = mend("l.txt")
+    if sys.version_info < (3, 10) and not encoding.startswith("utf"):  # chardet 5 is trusted only about Unicode
+        assert (status, "--encoding" in said) == (2, True)
+    else:
+        assert Path("l.mended.txt").read_text(encoding="utf-8") == text
+
+
+@pytest.mark.parametrize("bytes_before_the_edge", range(1, 8))
+def test_a_character_may_lie_across_two_blocks(bytes_before_the_edge):
+    content = b"a.jpg\t".ljust((1 << 20) - bytes_before_the_edge, b" ") + "发票\n".encode()
+    write("l.txt", content)
+    assert "as utf-8." in mend("l.txt")[1]
+    assert Path("l.mended.txt").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp874", ["ใบเสร็จรับเงิน", "ขอบคุณครับ"]),
+        ("cp874", ["สวัสดี", "ราคารวม"]),
+        ("cp1256", ["فاتورة", "المجموع"]),
+        ("cp1256", ["مرحبا بالعالم", "شكرا جزيلا"]),
+        ("cp1255", ["חשבונית", "תודה רבה"]),
+        ("cp1253", ["απόδειξη", "σύνολο"]),
+        ("koi8_r", ["выход", "итого"]),
+    ],
+)
+def test_two_lines_in_a_code_page_keep_their_text_or_are_refused(encoding, words):
+    text = "".join(f"a.jpg\t{word}\n" for word in words)
+    write("l.txt", text.encode(encoding))
+    status, said = mend("l.txt")
+    if status:
+        assert (status, "--encoding" in said, Path("l.mended.txt").exists()) == (2, True, False)
+        assert mend("l.txt", "--encoding", encoding)[0] == 0
+    assert Path("l.mended.txt").read_text(encoding="utf-8") == text
+
+
+@pytest.mark.parametrize("label", ["é", "5°", "+AGE-", "~{<:Ky2;S{#~}", "<meta charset=koi8-r>да"])
+def test_utf8_is_not_taken_for_another_encoding(label):
+    write("l.txt", f"BM1.jpg\t{label}\n", ["BM1.jpg"])
+    assert "as utf-8." in mend("l.txt")[1]
+    assert Path("l.mended.txt").read_bytes() == Path("l.txt").read_bytes()
+
+
+def test_a_printed_fix_shows_the_text_that_its_guess_gives():
+    write("l.txt", "a.jpg\tgrößer\ngone.jpg\tx\n".encode("cp1252"))
+    for finding in scan_dataset(images=".", labels="l.txt", budget="16GiB"):
+        check, command = finding.fix.splitlines()
+        assert ("is a guess" in check, "größer" in check, "--encoding cp1252" in command) == (True, True, True)
+
+
+def test_an_encoding_in_doubt_must_be_named():
     write("l.txt", "a.jpg\tMüller\n".encode("cp1252") * 20)
     status, said = mend("l.txt")
-    assert (status, "--encoding cp1252" in said, "üller" in said) == (2, True, True)
+    assert (status, "--encoding" in said, "Müller" in said) == (2, True, True)
     assert "l.txt is not utf-8 text" in mend("l.txt", "--encoding", "utf-8")[1]
     assert "not a text encoding" in mend("l.txt", "--encoding", "base64")[1]
     assert sorted(os.listdir()) == ["a.jpg", "l.txt"]
@@ -176,6 +233,64 @@ def test_only_the_bad_sample_goes():
     write("l.txt", f'a.jpg|{FAR_BOXES}\n["a.jpg", "gone.jpg", "b.jpg"]|{BOXES}\na.jpg|{BOXES}\n', ["a.jpg", "b.jpg"])
     assert mend("l.txt", "--delimiter", "|")[0] == 0
     assert Path("l.mended.txt").read_text() == f'["a.jpg","b.jpg"]|{BOXES}\na.jpg|{BOXES}\n'
+
+
+URL = "https://images.invalid/sub/a.jpg"
+
+
+@pytest.mark.parametrize("form", ["rec", "det", "coco"])
+@pytest.mark.parametrize("others", [[], ["a.jpg"]])
+def test_urls_are_kept(form, others):
+    sound = [(index, name, "word") for index, name in enumerate([URL, "s3://bucket/b.jpg", *others])]
+    write("l.txt", label_file(form, [*sound, (9, "gone.jpg", "word")]))
+    status, said = mend("l.txt")
+    assert (status, Path("l.mended.txt").read_bytes().decode()) == (0, label_file(form, sound))
+    assert f"kept 2 samples not shown to be bad, such as {URL}" in said
+
+
+def test_a_url_is_not_taken_for_a_prefix_and_does_not_excuse_a_bad_label():
+    write("l.txt", f"{URL}\t{BOXES}\nC:/sub/a.jpg\t{BOXES}\n{URL}\t[{{\n", ["sub/a.jpg"])
+    assert mend("l.txt")[0] == 0
+    assert Path("l.mended.txt").read_text() == f"{URL}\t{BOXES}\nsub/a.jpg\t{BOXES}\n"
+
+
+def test_an_xml_file_that_is_not_examined_keeps_its_sample():
+    write("a.xml", "<a><size><height>48</height><width>64</width></size></a>")
+    write("entity.xml", '<!DOCTYPE a [<!ENTITY h "48">]><a><size><height>&h;</height><width>64</width></size></a>')
+    kept = "a.jpg a.xml\na.jpg https://images.invalid/b.xml\na.jpg entity.xml\n"
+    write("l.txt", kept + "a.jpg gone.xml\n")
+    assert mend("l.txt")[0] == 0
+    assert Path("l.mended.txt").read_text() == kept
+
+
+@pytest.mark.parametrize("number", [errno.EACCES, errno.EIO, errno.EMFILE])
+def test_an_image_that_cannot_be_opened_just_now_is_kept(monkeypatch, number):
+    def failing_open(path, *args, real_open=os.open, **keywords):
+        if str(path).endswith("b.jpg"):
+            raise OSError(number, os.strerror(number))
+        return real_open(path, *args, **keywords)
+
+    write("l.txt", "a.jpg\tx\nb.jpg\ty\njunk.jpg\tz\n", ["a.jpg", "b.jpg"])
+    Path("junk.jpg").write_text("not an image")
+    monkeypatch.setattr(os, "open", failing_open)
+    assert os.strerror(number) in mend("l.txt")[1]
+    assert Path("l.mended.txt").read_text() == "a.jpg\tx\nb.jpg\ty\n"
+
+
+@pytest.mark.parametrize("name", ["<1>.jpg", "<unk>_0.jpg", "<a.jpg", "{3F2A-77}.jpg"])
+def test_a_list_may_start_as_xml_or_json_does(name):
+    write("l.txt", f"{name}\t<b>\ngone.jpg\tx\n", [name])
+    assert [finding.details["line"] for finding in scan_dataset(images=".", labels="l.txt", budget="16GiB")] == [2]
+    assert mend("l.txt")[0] == 0
+    assert Path("l.mended.txt").read_text() == f"{name}\t<b>\n"
+
+
+@pytest.mark.parametrize(
+    "start", ['<?xml version="1.0"?>\n<annotation>', "<annotation>", '<annotation verified="yes">']
+)
+def test_one_images_xml_is_still_told_from_a_list(start):
+    write("a.xml", f"{start}\n\t<filename>a.jpg</filename>\n</annotation>\n")
+    assert "is one image's XML file" in mend("a.xml")[1]
 
 
 def test_every_change_is_listed():

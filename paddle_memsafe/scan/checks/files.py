@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import re
+import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...errors import MemSafeError
 from ...terms import Code, Severity
 from ..headers import Header, header_of_bytes, header_of_file
+from ..headers.opencv import MAX_PIXELS, MAX_PIXELS_VARIABLE
 from ..labels import LabelFormat, Sample, Source
-from ..labels.paths import FoundPath
+from ..labels.paths import FoundPath, is_access_error, is_url
 from ..spec import Fix
 
 __all__ = ["CheckedFile", "Fault", "check_file", "place_of"]
-
-_URL = re.compile(r"[a-z][a-z0-9+.-]{1,15}://", re.I)
-_MAX_PIXELS = 1 << 30
 
 
 class Fault(NamedTuple):
@@ -26,7 +24,7 @@ class Fault(NamedTuple):
     severity: Severity
     message: str
     fix: Fix | None = None
-    """None where the remedy is to correct the sample or to leave it out."""
+    """None where the remedy is to correct the sample or to leave it out. `mend` leaves out only such samples."""
     bytes: int | None = None
 
 
@@ -34,6 +32,7 @@ _IS_URL = Fault(
     Code.MISSING_FILE,
     Severity.WARNING,
     "This is a URL. It was not fetched, so its size is unknown; only PaddleOCR 3.7 reads URLs.",
+    Fix("To have these images checked, or to use another trainer, download them and give their paths in the labels."),
 )
 _IS_MISSING = Fault(
     Code.MISSING_FILE,
@@ -46,6 +45,7 @@ _CUT_AND_DECODED = Fault(
     "The file is cut off. OpenCV decodes what is there, and leaves the rest grey.",
 )
 _CUT_AND_REFUSED = Fault(Code.TRUNCATED_IMAGE, Severity.ERROR, "The file is cut off, and OpenCV cannot decode it.")
+_RESTORE_ACCESS = Fix("The file may be sound: check its permissions, and the disk or mount that holds it.")
 _KEEP_THE_FILE = Fix("The file is sound: convert it to PNG or JPEG, or install an OpenCV that reads it.")
 
 
@@ -73,7 +73,7 @@ def check_file(sample: Sample, source: Source) -> CheckedFile:
         checked.faults.append(Fault(Code.BAD_LABEL, severity, message, Fix(sample.advice) if sample.advice else None))
     if sample.name is None or (source.format is LabelFormat.LMDB and sample.data is None):
         return checked
-    if "://" in sample.name and _URL.match(sample.name):
+    if is_url(sample.name):
         checked.faults.append(_IS_URL)
         return checked
     try:
@@ -81,7 +81,8 @@ def check_file(sample: Sample, source: Source) -> CheckedFile:
     except FileNotFoundError:
         checked.faults.append(_IS_MISSING)
     except MemSafeError as error:
-        checked.faults.append(Fault(Code.UNREADABLE_IMAGE, Severity.ERROR, f"The image cannot be read: {error}."))
+        fix = _RESTORE_ACCESS if is_access_error(error.__context__) else None
+        checked.faults.append(Fault(Code.UNREADABLE_IMAGE, Severity.ERROR, f"The image cannot be read: {error}.", fix))
     else:
         _check_header(header, sample, checked)
     return checked
@@ -104,7 +105,7 @@ def _read_header(name: str, sample: Sample, source: Source, checked: CheckedFile
 
 def _check_header(header: Header, sample: Sample, checked: CheckedFile) -> None:
     faults, pixels = checked.faults, header.height * header.width
-    if pixels > _MAX_PIXELS:
+    if pixels > MAX_PIXELS and MAX_PIXELS_VARIABLE not in os.environ:
         message = f"Its header says {header.width}x{header.height}, and OpenCV refuses more than 2^30 pixels."
         faults.append(Fault(Code.INPUT_TOO_LARGE, Severity.ERROR, message, bytes=3 * pixels))
         return

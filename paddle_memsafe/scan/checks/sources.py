@@ -97,8 +97,7 @@ class SourceFindings:
         encoding = self._source.text.encoding
         if encoding.sure:
             return f"is saved as {encoding.name}"
-        others = f", or else {' or '.join(encoding.rivals)}" if encoding.rivals else ""
-        return f"is not UTF-8, and seems to be {encoding.name}{others} (--encoding overrides that guess)"
+        return f"is not UTF-8, and seems to be {encoding.name} (--encoding overrides that guess)"
 
     def _add_detours(self) -> None:
         source, split = self._source, self._split
@@ -151,9 +150,20 @@ class SourceFindings:
             words.append("--renumber-ids")
         command = shlex.join(words)
         if not self._split.labels_option:
-            return Fix(command, {"labels": labels, "command": command})
+            return Fix(self._encoding_check() + command, {"labels": labels, "command": command})
         train = self._spec.fix_with(self._split.labels_option(source, mended_path(os.path.abspath(labels))))
-        return Fix(f"{command} && {train.text}", {"labels": labels, "command": command, **train.details})
+        text = f"{self._encoding_check()}{command} && {train.text}"
+        return Fix(text, {"labels": labels, "command": command, **train.details})
+
+    def _encoding_check(self) -> str:
+        """What to check before a command whose `--encoding` is a guess, since `mend` takes that flag on trust."""
+        file = self._source.text
+        if file.encoding.sure:
+            return ""
+        return (
+            f"The encoding is a guess. Read as {file.encoding.name}, the labels say {file.first_words()!r}. "
+            "If that is garbled, change --encoding before you run this:\n"
+        )
 
 
 def _flag(name: str, value: str) -> list[str]:

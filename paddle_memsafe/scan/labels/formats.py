@@ -32,6 +32,9 @@ _READERS: dict[LabelFormat, Callable[[Source], Iterator[Sample]]] = {
     LabelFormat.ICDAR_FOLDER: label_folder_samples,
     LabelFormat.LABELME_FOLDER: label_folder_samples,
 }
+# The first character does not decide, since a list may start with a path such as <1>.jpg or {3F2A}.jpg.
+_XML_START = re.compile(r"<\?xml\s|<!--|<!DOCTYPE\s|<[\w:.-]+(\s[^<>]*)?>\s*(<|$)")
+_JSON_START = re.compile(r"""\{([\s"'}]|$)""")
 _MMOCR_LINE = re.compile(r'\{[^{\[]*"file_name"|\{\s*"annotations"[^\n]*\}\r?\n\{')
 _LINES_LOOKED_AT = 200
 
@@ -55,9 +58,9 @@ def detect_format(source: Source) -> LabelFormat:
             start = stream.read(4096).lstrip("\ufeff \t\r\n")
     except UnicodeError as error:
         raise source.text.decoding_error(error) from None
-    if start.startswith("<"):
+    if _XML_START.match(start):
         raise MemSafeError(f"{location} is one image's XML file; give --labels the folder that holds them all")
-    if start.startswith("{"):
+    if _JSON_START.match(start):
         return LabelFormat.MMOCR_LINES if _MMOCR_LINE.match(start) else _json_format(source)
     return _list_format(source)
 

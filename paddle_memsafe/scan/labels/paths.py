@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
+import re
 from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-__all__ = ["Detour", "FoundPath", "PathFinder", "walk"]
+__all__ = ["Detour", "FoundPath", "PathFinder", "is_access_error", "is_url", "walk"]
 
 _DEEPEST_PREFIX = 64
+_URL = re.compile(r"[a-z][a-z0-9+.-]{1,15}://", re.I)
+_WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP, errno.EINVAL)
+
+
+def is_url(name: str) -> bool:
+    return "://" in name and bool(_URL.match(name))
+
+
+def is_access_error(error: BaseException | None) -> bool:
+    """Whether a permission, a disk or a mount kept a file from being read. That says nothing about the file."""
+    return isinstance(error, OSError) and error.errno not in (None, *_WRONG_PATH)
 
 
 class Detour(Enum):
@@ -44,6 +57,8 @@ class PathFinder:
 
     def search(self, name: str) -> FoundPath | None:
         """Look elsewhere for a file that is not at `as_written(name)`."""
+        if is_url(name):
+            return None
         folder, slash, file = name.replace("\\", "/").rpartition("/")
         for base, kept_folder, detour in self._folders_for(folder + slash):
             path = os.path.join(base, kept_folder + file)

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 from ...errors import MemSafeError
 from .lines import label_lines
+from .paths import is_access_error, is_url
 from .sample import FileQuirk, Sample, Source, declared_size
 
 __all__ = ["LIST_LINE", "read_xml", "voc_list_samples"]
@@ -17,6 +18,11 @@ __all__ = ["LIST_LINE", "read_xml", "voc_list_samples"]
 LIST_LINE = re.compile(r"\s*(?:(\S.{0,4096}?\.\w{2,5})\s+(\S.{0,4096}?\.xml)(?=\s|$)|(\S+)\s+(\S+))", re.I)
 """An image's path and its XML file's. Paths may hold spaces only where their endings show where they stop."""
 _LARGEST_XML = 16 << 20
+_CHECK_IT_YOURSELF = "This XML file was not examined, so mend keeps its sample. Check the file yourself."
+
+
+class _NotExamined(ValueError):
+    """The file is beyond what is parsed here, and may be sound."""
 
 
 def voc_list_samples(source: Source) -> Iterator[Sample]:
@@ -30,7 +36,7 @@ def voc_list_samples(source: Source) -> Iterator[Sample]:
         image, xml = filter(None, match.groups())
         if " " in image + xml:
             source.quirks.setdefault(FileQuirk.SPACE_IN_PATH, number)
-        path = source.paths.as_written(xml)
+        path = xml if is_url(xml) else source.paths.as_written(xml)
         if not os.path.exists(path) and (found := source.paths.search(xml)):
             path = found.path
         sample = Sample(image, number)
@@ -54,18 +60,23 @@ def read_xml(path: str, sample: Sample, source: Source) -> str | None:
         for element in objects:
             _check_object(element, height, width, sample, source)
     except (OSError, ValueError, LookupError, ElementTree.ParseError) as error:
-        sample.problem, sample.advice = f"{path}: {getattr(error, 'strerror', None) or error}", None
+        sample.problem = f"{path}: {getattr(error, 'strerror', None) or error}"
+        sample.advice = _CHECK_IT_YOURSELF if isinstance(error, _NotExamined) or is_access_error(error) else None
         return None
     return root.findtext("filename")
 
 
 def _parse(path: str) -> ElementTree.Element:
     """XML declares its own encoding, and the trainer's parser goes by that."""
-    if os.path.exists(path) and (not os.path.isfile(path) or os.path.getsize(path) > _LARGEST_XML):
-        raise ValueError(f"it is not a file of at most {_LARGEST_XML >> 20} MiB")
+    if is_url(path):
+        raise _NotExamined("it is a URL, which is never fetched")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError("it is not a file")
+    if os.path.getsize(path) > _LARGEST_XML:
+        raise _NotExamined(f"it is over {_LARGEST_XML >> 20} MiB")
     data = Path(path).read_bytes()
     if b"<!ENTITY" in data.replace(b"\0", b""):
-        raise ValueError("it defines XML entities")
+        raise _NotExamined("it defines XML entities")
     try:
         return ElementTree.fromstring(data)
     except (ValueError, LookupError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from typing import IO
 
 from ...errors import MemSafeError
 from ...terms import Code
+from ...text import TextFile
 from ..checks.files import check_file, place_of
 from ..checks.sources import mended_path
 from ..checks.splits import Progress
@@ -49,7 +49,7 @@ def mend(
     changes = Changes(mended_path(labels), source.text.encoding.name)
     _refuse_existing(changes.target)
     if not source.text.encoding.sure:
-        raise _doubt_about_encoding(source, [source.text.encoding.name, *source.text.encoding.rivals])
+        raise _doubt_about_encoding(source, source.text.encoding.name)
 
     _judge_samples(source, max_boxes, changes, progress)
     changes.cures += [cure for quirk, cure in _QUIRK_CURES.items() if quirk in source.quirks]
@@ -76,8 +76,10 @@ def _judge_samples(source: Source, max_boxes: int | None, changes: Changes, prog
             _refuse_misread_name(sample, source)
         if reasons:
             changes.leave_out(sample, f"{checked.path or place_of(sample, source)}: {', '.join(reasons)}")
-        elif checked.header and checked.path and sample.name:
+        elif checked.path and sample.name:
             kept += 1
+            if checked.faults:
+                changes.keep_in_doubt(f"{checked.path}: {checked.faults[0].message}")
             name = sample.name.replace("\\", "/")
             other = names_by_file.setdefault(checked.path, name)
             if other != name and Detour.FOREIGN_PREFIX in source.paths.detours:
@@ -102,19 +104,14 @@ def _refuse_misread_name(sample: Sample, source: Source) -> None:
                     break
         else:
             return
-        raise _doubt_about_encoding(source, [other, source.text.encoding.name])
+        raise _doubt_about_encoding(source, other)
 
 
-def _doubt_about_encoding(source: Source, names: list[str]) -> MemSafeError:
-    readings = []
-    for name in names:
-        with source.text.path.open(encoding=name, errors="replace") as stream:
-            characters = itertools.chain.from_iterable(iter(lambda: stream.read(1 << 16), ""))
-            start = itertools.islice(itertools.dropwhile(str.isascii, characters), 12)
-            readings.append(f"{name} gives {''.join(start)!r}")
+def _doubt_about_encoding(source: Source, likeliest: str) -> MemSafeError:
+    words = TextFile(source.text.path, likeliest).first_words()
     return MemSafeError(
-        f"the encoding of {source.labels} cannot be told for sure: {', '.join(readings)}. "
-        f"Name the right one, as in --encoding {names[0]}"
+        f"the encoding of {source.labels} cannot be told for sure. Read as {likeliest}, it says {words!r}. "
+        f"If that is right, give --encoding {likeliest}; if it is garbled, give the encoding that it was saved in"
     )
 
 

@@ -22,6 +22,9 @@ class Changes:
     """In which the original was read. The copy is UTF-8."""
     left_out: dict[Any, str] = field(default_factory=dict)
     """Why each sample went: by line number and path in a list, or by its key in a JSON file."""
+    doubtful: int = 0
+    """How many samples stay in spite of a finding, because it does not show them to be bad."""
+    first_doubt: str = ""
     cures: list[str] = field(default_factory=list)
     """Changes to the file as a whole."""
     edits: Counter[str] = field(default_factory=Counter)
@@ -31,6 +34,10 @@ class Changes:
 
     def leave_out(self, sample: Sample, reason: str) -> None:
         self.left_out[(sample.line, sample.name) if sample.line else sample.key] = reason
+
+    def keep_in_doubt(self, reason: str) -> None:
+        self.doubtful += 1
+        self.first_doubt = self.first_doubt or reason
 
     def note_text(self, text: str) -> None:
         """Call with each line or entry that is copied."""

@@ -1,4 +1,4 @@
-"""`explain` on a 1 GB log, with and without line breaks, against reading its lines; and how fast `--help` answers."""
+"""`explain` on a 1 GB log, with and without line breaks, against reading its lines; on repetitive lines; and `--help`."""
 
 import tempfile
 from pathlib import Path
@@ -7,6 +7,13 @@ from benchmarks.common import best_times, finish
 from paddle_memsafe.sizes import MIB, format_bytes
 from tests.support.logs import BY_CAUSE, ppdet_steps
 from tests.support.process import CLI, python
+
+REPEATED = ["python a.py ", "MemoryError ", "Cannot allocate ", "infer_kie", "Epoch: [1] [1/2] "]
+
+
+def repetitive(log, word):
+    log.write_text(word * (10**7 // len(word)) + " Killed")
+    return best_times(lambda: python(*CLI, "explain", log), rounds=1)[0]
 
 
 def explain(log, ending):
@@ -26,13 +33,16 @@ def main():
         (read,) = best_times(
             lambda: python("-c", "import sys\nfor line in open(sys.argv[1]): 'memory' in line", log), rounds=1
         )
+        slowest, word = max((repetitive(log, word), word) for word in REPEATED)
     helps, bare = best_times(lambda: python(*CLI, "--help"), lambda: python("-c", "pass"))
     rows = [
         (f"1 GB, {name}", f"{s:.1f} s, {s / read:.1f}x a loop over its lines", format_bytes(peak))
         for name, (s, peak) in results.items()
     ]
+    rows.append((f"One 10 MB line, the slowest of {len(REPEATED)}", f"{slowest:.1f} s, repeating {word!r}", ""))
     rows.append(("--help", f"{helps:.2f} s, {helps / bare:.1f}x an empty Python", ""))
-    finish(["Case", "Time", "Peak RSS"], rows, helps < 0.5 and all(peak <= 200 * MIB for _, peak in results.values()))
+    streams = all(peak <= 200 * MIB for _, peak in results.values())
+    finish(["Case", "Time", "Peak RSS"], rows, helps < 0.5 and slowest < 10 and streams)
 
 
 if __name__ == "__main__":

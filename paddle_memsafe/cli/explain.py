@@ -7,6 +7,7 @@ import sys
 from contextlib import nullcontext
 
 from ..errors import MemSafeError
+from ..log import printable
 from .flags import add_encoding, add_outputs
 
 SUMMARY = "diagnose the text log of a run that has died"
@@ -33,6 +34,8 @@ def main(args: argparse.Namespace) -> int:
     except OSError as error:
         hint = "; for a folder of records, use paddle-memsafe report" if isinstance(error, IsADirectoryError) else ""
         raise MemSafeError(f"{name}: {error.strerror}{hint}") from None
+    except UnicodeError as error:  # UTF-16 or UTF-32 that was named without its byte order
+        raise MemSafeError(f"{name}: {error}; give another --encoding, such as utf-16-le") from None
     if not digest.tail.strip():
         raise MemSafeError(f"{name} is empty")
     if '{"type":"' in digest.tail and name.endswith(".jsonl"):
@@ -40,4 +43,9 @@ def main(args: argparse.Namespace) -> int:
     findings = diagnose_log(digest)
     if not findings and digest.encoding is None:
         raise MemSafeError(f"{name} is a binary file, or text in an encoding that cannot be told; give --encoding")
+    quoted = "".join(finding.message + finding.fix + str(finding.suspects or "") for finding in findings)
+    is_sure = digest.encoding is not None and digest.encoding.sure
+    if "\N{REPLACEMENT CHARACTER}" in quoted or not (is_sure or quoted.isascii()):
+        doubt = f"the encoding of {name} is a guess. If a path in the fix is garbled, give --encoding"
+        print(f"paddle-memsafe: warning: {printable(doubt)}", file=sys.stderr)
     return emit(log_page(name, digest, findings), args, [name])

@@ -42,10 +42,10 @@ _PROGRAM_SIGNS = {
     Program.OCR_SCRIPT: r"tools/infer/|predict_(det|rec|cls|system)\.py",
     Program.DET_DEPLOY: r"deploy/(python|pipeline|pptracking)/",
     Program.PADDLEX_INFERENCE: r"paddlex/inference/|paddlex/official_models",
-    Program.SEG: r"paddleseg/|PaddleSeg[^/\s]*/(tools/)?(train|val|predict)\.py|\[TRAIN\] epoch: |(?m:^)val_dataset:",
+    Program.SEG: r"paddleseg/|PaddleSeg[^/\s]{0,80}/(tools/)?(train|val|predict)\.py|\[TRAIN\] epoch: |(?m:^)val_dataset:",
     Program.OPENMMLAB: r"\bmm(engine|cv|det|det3d|ocr|seg|pose|pretrain|rotate|yolo)(/| - )|task/s, elapsed",
     Program.DET_TRAINER: r"ppdet[/.]|infer_mot\.py|eval_mot\.py",
-    Program.OCR_TRAINER: r"ppocr/|ppocr INFO|tools/program\.py|infer_(det|rec|cls|table|kie\w*)\.py",
+    Program.OCR_TRAINER: r"ppocr/|ppocr INFO|tools/program\.py|infer_(det|rec|cls|table|kie\w{0,40})\.py",
 }
 _IN = r"(?:[0-9],|\.py)\s*in\s+(?:\w+\.)?"  # a frame's function, as Python and IPython print it
 _PHASE_SIGNS = {

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import IO, NamedTuple
 
 from ..shortages import shortage_places
-from ..text import guess_encoding, named_encoding
+from ..text import Encoding, guess_encoding, named_encoding
 from .progress import Progress
 
 __all__ = ["Failure", "LogDigest", "skim"]
@@ -56,7 +56,7 @@ class Failure(NamedTuple):
 
 @dataclass
 class LogDigest:
-    encoding: str | None = None
+    encoding: Encoding | None = None
     """None if it could not be told. Only the ASCII in the log was read then."""
     passages: dict[str, str] = field(default_factory=dict)
     """The text around the last sign of each kind."""
@@ -68,12 +68,10 @@ class LogDigest:
 
 
 def skim(stream: IO[bytes], encoding: str | None = None) -> LogDigest:
-    """Read a log once through. Unless `encoding` is given, the first megabyte decides it."""
-    first = stream.read(_BLOCK)
-    found = named_encoding(encoding) if encoding else guess_encoding([first])
-    digest, unread = LogDigest(found.name if found else None), 0
+    """Read a log once through. Unless `encoding` is given, the first megabyte that is not all ASCII decides it."""
+    log, digest, unread = _LogText(stream, encoding), LogDigest(), 0
     # The end of each block is left unread until the next, so that a message is met with the text that follows it.
-    for count, block in enumerate(chain(_blocks(first, stream, digest.encoding or "ascii"), [None])):
+    for count, block in enumerate(chain(log.blocks(), [None])):
         text = digest.tail + (block or "")
         start = len(digest.tail) - unread
         stop = len(text) if block is None else max(start, _line_start(text, len(text) - _AFTER))
@@ -87,6 +85,7 @@ def skim(stream: IO[bytes], encoding: str | None = None) -> LogDigest:
             digest.failure = Failure(text[max(0, at - _BEFORE) : at], text[at : at + _AFTER], digest.progress.copy())
             start = at
         digest.progress.read(text[max(start, stop - most) : stop])
+    digest.encoding = log.encoding
     return digest
 
 
@@ -112,16 +111,28 @@ def _last_shortage(text: str, start: int, stop: int) -> int:
     return -1
 
 
-def _blocks(raw: bytes, stream: IO[bytes], encoding: str) -> Iterator[str]:
-    """The text of `raw`, then of the rest of `stream`. What cannot be decoded becomes a placeholder."""
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
-    while raw:
-        # The shell writes this word itself, so it may not be in the encoding of the trainer's lines.
-        for spelling in ("utf-8", "gbk"):
-            raw = raw.replace(_KILLED.encode(spelling), b"Killed")
-        text = decoder.decode(raw).replace(_KILLED, "Killed")
-        # NULs are what is left of UTF-16 that PowerShell appended to a file in another encoding.
-        text = text.replace("\0", "")
-        text = text.replace("\N{NO-BREAK SPACE}", " ")  # in a log that was copied from a web page or a chat
-        yield _COLOUR.sub("", text) if "\x1b" in text or "^[" in text or "[0m" in text else text
-        raw = stream.read(_BLOCK)
+class _LogText:
+    """Decodes a stream that can be read only once. What cannot be decoded becomes a placeholder."""
+
+    def __init__(self, stream: IO[bytes], encoding: str | None) -> None:
+        self._stream = stream
+        self._is_decided = bool(encoding)
+        self._use(named_encoding(encoding or "ascii"))
+
+    def _use(self, encoding: Encoding | None) -> None:
+        self.encoding = encoding
+        self._decoder = codecs.getincrementaldecoder(encoding.name if encoding else "ascii")("replace")
+
+    def blocks(self) -> Iterator[str]:
+        for count, raw in enumerate(iter(lambda: self._stream.read(_BLOCK), b"")):
+            # The shell writes this word itself, so it may not be in the encoding of the trainer's lines.
+            for spelling in ("utf-8", "gbk"):
+                raw = raw.replace(_KILLED.encode(spelling), b"Killed")
+            # At the start, NULs mean UTF-16 or a binary file. After ASCII, they are what is left of UTF-16 that
+            # PowerShell appended, or of a crash.
+            if not self._is_decided and (not raw.isascii() or (count == 0 and b"\0" in raw)):
+                self._use(guess_encoding([raw.replace(b"\0", b"") if count else raw]))
+                self._is_decided = True
+            text = self._decoder.decode(raw).replace(_KILLED, "Killed").replace("\0", "")
+            text = text.replace("\N{NO-BREAK SPACE}", " ")  # in a log that was copied from a web page or a chat
+            yield _COLOUR.sub("", text) if "\x1b" in text or "^[" in text or "[0m" in text else text

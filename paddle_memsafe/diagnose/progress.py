@@ -29,6 +29,10 @@ _LINES = re.compile(
     r"|name : (?P<head>PFHeadLocal|DBHead)"
     r"|(?m:^)batch_size: (?P<batch>[0-9]{1,9})"
 )
+# From a program's name to the end of its line, and of the lines that continue it. Once begun, this always matches.
+_COMMAND_LINE = re.compile(r"(?:python[0-9.ex]{0,9}|paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?")
+_LONGEST_COMMAND = 4000
+_COMMANDS_TRIED = 100
 
 
 @dataclass
@@ -47,7 +51,7 @@ class Progress:
 
     def read(self, text: str) -> None:
         """Take in the next part of the log."""
-        self.command = typed_command(text) or self.command
+        self.command = _last_command(text) or self.command
         for match in _LINES.finditer(text):
             if match["evaluating"] or match["evaluated"]:
                 self.evaluating = bool(match["evaluating"])
@@ -82,6 +86,13 @@ class Progress:
             self.memory.clear()
         if not self.memory or self.step > self.memory[-1][0]:
             self.memory.append((self.step, used))
+
+
+def _last_command(text: str) -> RunCommand | None:
+    """`typed_command` gets one whole, short line at a time. Its time on a long one grows with each "python" in it."""
+    lines = [line[-_LONGEST_COMMAND:] for line in _COMMAND_LINE.findall(text) if line.endswith("\n") and ".py" in line]
+    whole = (line for line in reversed(lines[-_COMMANDS_TRIED:]) if not line.endswith(("\\\n", "\\\r\n")))
+    return next(filter(None, map(typed_command, whole)), None)
 
 
 def has_progress(text: str) -> bool:

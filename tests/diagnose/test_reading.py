@@ -8,6 +8,7 @@ from paddle_memsafe.cli import main
 from paddle_memsafe.findings import Finding
 from paddle_memsafe.sizes import MIB
 from tests.support.logs import BY_CAUSE, EVAL, STALL, TORCH_ERROR, TRAIN, gpu_error, mm_steps, ppdet_steps, trace
+from tests.support.process import python
 from tests.support.reports import as_json
 
 LARGE = gpu_error("3.000000GB", "14.000000GB", "1.700000GB")
@@ -133,7 +134,7 @@ def test_a_size_is_guessed_only_for_a_known_model(first, before, frame, is_guess
         (["paddleocr/paddleocr.py ocr", "paddleocr/tools/infer/predict_det.py predict"], "(det_limit_side_len="),
         (["paddleocr/paddleocr.py ocr", "paddleocr/tools/infer/predict_rec.py __call__"], "(rec_batch_num=1)"),
         (["paddlex/inference/models/text_detection/predictor.py process"], "(text_det_limit_side_len="),
-        (["tools/infer/predict_det.py predict", "ppocr/data/imaug/operators.py __call__"], "--det_limit_side_len="),
+        (["tools/infer/predict_det.py predict", "ppocr/data/imaug/operators.py __call__"], "--det_limit_side_len"),
         (["deploy/python/infer.py predict"], "infer_cfg.yml"),
         (["tools/val.py main", "paddleseg/core/val.py evaluate", "paddleseg/core/infer.py inference"], "--is_slide"),
         (["tools/train.py main", "paddleseg/core/val.py evaluate"], "test_config: {is_slide: true"),
@@ -199,3 +200,46 @@ def test_the_step_is_that_of_the_failure_in_a_long_log(tmp_path, capsys):
     )
     main(["explain", str(tmp_path / "job.log")])
     assert "Last step   880\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_a_path_that_comes_after_megabytes_of_ascii_is_read(tmp_path, encoding):
+    typed = "$ python tools/train.py -c 配置文件/我们的发票数据.yml\n正在加载模型和训练数据\n"
+    log = "." * (2 * MIB) + "\n" + typed + BY_CAUSE["mask-paste"]
+    (tmp_path / "job.log").write_bytes(log.encode(encoding))
+    assert "配置文件/我们的发票数据.yml" in as_json("explain", tmp_path / "job.log")["findings"][0]["fix"]
+
+
+def test_a_path_in_a_guessed_encoding_comes_with_a_warning(tmp_path, capsys):
+    def warns(config, *flags):
+        log = f"é\n$ python tools/train.py -c {config}\n" + trace(*EVAL, "post_process.py paste_mask") + LARGE
+        (tmp_path / "job.log").write_bytes(log.encode("cp1252"))
+        assert main(["explain", str(tmp_path / "job.log"), *flags]) == 1
+        return "--encoding" in capsys.readouterr().err
+
+    assert (warns("été.yml"), warns("été.yml", "--encoding", "cp1252"), warns("a.yml")) == (True, False, False)
+
+
+def test_utf16_that_is_named_without_its_byte_order_is_refused(tmp_path, capsys):
+    (tmp_path / "job.log").write_bytes(LARGE.encode("utf-16-le"))
+    assert main(["explain", str(tmp_path / "job.log"), "--encoding", "utf-16"]) == 2
+    assert "job.log: UTF-16" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("word", "size"),
+    [("python a.py ", 10 * MIB), ("python " * 500 + "\\\n", 2 * MIB), ("infer_kie", 40_000)],
+    ids=["command", "continued", "script"],
+)
+def test_a_repetitive_line_takes_seconds(tmp_path, word, size):
+    """Each takes under 5 s of CPU time. With a pattern that searches on from every repeat, it takes minutes."""
+    (tmp_path / "job.log").write_text(word * (size // len(word)) + " Killed")
+    code = """
+import resource, sys
+from paddle_memsafe.cli import main
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
+sys.exit(main(["explain", "job.log"]))
+"""
+    run = python("-c", code, cwd=tmp_path)
+    assert (run.status, "process-killed" in run.out) == (1, True)

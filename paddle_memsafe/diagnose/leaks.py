@@ -10,7 +10,7 @@ from ..sizes import MIB, counted, format_bytes
 from ..terms import Cause, Code, Series, Severity
 from .trends import PLACES, Growth, duration
 
-__all__ = ["Holder", "Outlook", "as_certain", "as_possible_cache", "leak_finding", "withdrawn"]
+__all__ = ["Holder", "Outlook", "as_certain", "as_possible_cache", "leak_finding", "slowed", "withdrawn"]
 
 _DOUBT = " It may be a cache, or be cleared later. A warning follows if it goes on."
 _WORKER_FIX = (
@@ -93,6 +93,15 @@ def withdrawn(finding: Finding, when: str) -> Finding:
     message = f"The growth of {finding.details['place']} memory that was reported has stopped, {when}."
     details = {**finding.details, "withdrawn": finding.severity}
     return replace(finding, severity=Severity.INFO, message=message, fix="None is needed.", details=details)
+
+
+def slowed(finding: Finding, when: str) -> Finding:
+    """For growth that was never a warning, and has fallen to a small part of its rate while its holder still grows."""
+    message = (
+        f"The growth of {finding.details['place']} memory that was reported has slowed, {when}, but "
+        f"{finding.details['holder']} still grows. It is reported again if it keeps a steady rate."
+    )
+    return replace(finding, message=message)
 
 
 def _describe(holder: Holder) -> str:

@@ -13,6 +13,7 @@ from ..sizes import MIB, counted, format_bytes
 from ..terms import Code, Place, SampleName, Series, Severity
 
 __all__ = [
+    "LEAST_GROWTH",
     "PLACES",
     "STEPS_TO_SEE_A_LEAK",
     "Growth",
@@ -28,7 +29,7 @@ _SERIES_OF = {place: [series for series in PLACES if PLACES[series] is place] fo
 STEPS_TO_SEE_A_LEAK = 200
 """About how many steps of one phase `LeakDetector` needs before it can report anything."""
 # Allocator counts are exact. Resident sizes also move as the heap fragments, so they must grow more to be believed.
-_LEAST_GROWTH = {Series.GPU: 8 * MIB, Series.CPU: 8 * MIB, Series.RSS: 16 * MIB, Series.WORKERS: 48 * MIB}
+LEAST_GROWTH = {Series.GPU: 8 * MIB, Series.CPU: 8 * MIB, Series.RSS: 16 * MIB, Series.WORKERS: 48 * MIB}
 _WARM_UP = 20  # steps that are ignored, while the optimizer's state and the caches are being made
 _WIDENING = 4  # steps in a block of the finest scale, and blocks of one scale in a block of the next
 _BLOCKS = 10  # blocks that must rise before growth counts as steady
@@ -143,7 +144,7 @@ class LeakDetector:
         if self.epochs:
             self._past_epochs.append((self.steps_in_epoch, self._epoch_lowest))
         self.epochs, self.steps_in_epoch, self._epoch_lowest = self.epochs + 1, 0, {}
-        for series, least in _LEAST_GROWTH.items():
+        for series, least in LEAST_GROWTH.items():
             values = [lowest[series] for _, lowest in self._past_epochs if series in lowest]
             rise = steady_rise(values, 4 * least) if len(values) == _EPOCHS else None
             if rise and values[-1] - values[-2] >= 0.9 * rise:
@@ -173,7 +174,7 @@ class LeakDetector:
             return None
         # Kernel caches and the heap grow for a while with each new input shape.
         settling = self.steps - self._last_new_size < steps * _BLOCKS and steps < _SHAPE_CACHE_STEPS
-        for series, least in _LEAST_GROWTH.items():
+        for series, least in LEAST_GROWTH.items():
             least = max(least, _LEAST_RECENT_GROWTH) if steps == _WIDENING else least
             if baselines[-1].get(series, 0) - baselines[0].get(series, math.inf) < least / 4:
                 scale.fastest.pop(series, None)  # any warm-up is over

@@ -50,4 +50,5 @@ class OwnInspector:
     def _trimmed_sizes(self, series: Series) -> Sizes:
         if series is not Series.GPU:
             trim_heap()
-        return dict(self._steps.read())
+        sizes = self._steps.read()
+        return {**sizes, Series.RSS: sizes[Series.RSS] - self._steps.file_bytes()}  # as `StepAnalyzer` measures it

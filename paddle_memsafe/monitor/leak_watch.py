@@ -3,35 +3,36 @@
 Growth that `LeakDetector` finds opens a case, one at a time for each place. The case is dismissed if the memory is garbage,
 or sits in a container with a size limit. Otherwise it is reported as `info`, since it may be a cache, and becomes a
 `warning` once it has proved itself or threatens the run. If it levels off or is cleared, the finding is withdrawn.
+A warning is never withdrawn while its holder grows.
 """
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from dataclasses import replace
+from typing import Protocol
 
-from ..diagnose.leaks import Holder, Outlook, as_certain, as_possible_cache, leak_finding, withdrawn
-from ..diagnose.trends import PLACES, Growth, LeakDetector
+from ..diagnose.leaks import Holder, Outlook, as_certain, as_possible_cache, leak_finding, slowed, withdrawn
+from ..diagnose.trends import LEAST_GROWTH, PLACES, Growth, LeakDetector
 from ..findings import Finding
 from ..sizes import MIB
-from ..terms import Phase, Place, Series, Severity, Sizes
+from ..terms import Phase, Place, Series, Sizes
 from .command import run_command
 from .holders import Holdings, bounded_gain, graph_holders, growing_holder
+from .leak_case import LEAST_STEPS_BETWEEN_LOOKS, STILL_RISING, Case, Look
 
 __all__ = ["Inspector", "LeakWatch"]
 
 _EVALUATION = re.compile(r"eval|val|test", re.I)  # phases in which a metric keeps its results until the end
-_LEAST_STEPS_BETWEEN_COUNTS = 5
 _FEW_STEPS_LEFT = 500
 _THREATENING_SHARE = 0.2  # of all the memory that was left when the growth began
 _PROVING_STEPS = 5000  # of growth, in a loop that has no epochs to compare
 _LIVE_GRAPH = MIB // 4  # a step. A graph that has been through its backward pass keeps less
 _NEGLIGIBLE = 0.1  # of the growth that was seen
 _LARGE_AT_THE_END = 256 * MIB
-_LEAST_TO_EMPTY = 4  # objects. Fewer may have been counted under another variable's name
+_RISING_AT_THE_END = 0.7  # of the rate that was first seen
+_A_FALL = -0.5  # of the same
 
 
 class Inspector(Protocol):
@@ -43,72 +44,12 @@ class Inspector(Protocol):
         """The bytes that a series can still grow by."""
 
     def collect_garbage(self, series: Series) -> tuple[int, Sizes]:
-        """Returns how far the series fell by garbage alone, and the sizes that are left once the heap is trimmed too."""
+        """Returns how far the series fell by garbage alone, and the sizes that are left once the heap is trimmed too.
+
+        They must be measured as those given to `LeakWatch.add` are, since the two are compared.
+        """
 
     def trim_heap(self) -> None: ...
-
-
-class _Look(NamedTuple):
-    """What a closer look found, with nothing left that could be reclaimed."""
-
-    step: int
-    sizes: Sizes
-    holdings: Holdings
-
-
-@dataclass
-class _Case:
-    growth: Growth
-    detector: LeakDetector
-    opened_at: int
-    """Steps are counted in the detector's phase."""
-    epochs_at_opening: int
-    first_look: _Look
-    reference: tuple[int, float]
-    """The step at which the last interval began, and its lowest size."""
-    interval_start: int
-    lowest: float = math.inf
-    highest: float = 0
-    quiet_intervals: int = 0
-    epochs_at_interval_start: int = 0
-    epochs_at_reference: int = 0
-    has_outlived_an_epoch: bool = False
-    finding: Finding | None = None
-    most_held: dict[str, float] = field(default_factory=dict)
-    """The highest count that each holder has had."""
-    emptied: set[str] = field(default_factory=set)
-
-    def without_emptied(self, holdings: Holdings) -> Holdings:
-        """Take a new count. A holder that has been seen to empty is not the leak, however full it is again."""
-        for path, most in self.most_held.items():
-            if most >= _LEAST_TO_EMPTY and (path not in holdings or holdings[path].count < most / 2):
-                self.emptied.add(path)
-        self.most_held.update({path: max(held.count, self.most_held.get(path, 0)) for path, held in holdings.items()})
-        return {path: held for path, held in holdings.items() if path not in self.emptied}
-
-    @property
-    def is_warning(self) -> bool:
-        return self.finding is not None and self.finding.severity == Severity.WARNING
-
-    @property
-    def steps(self) -> int:
-        return self.growth.steps + self.detector.steps - self.opened_at
-
-    @property
-    def is_due(self) -> bool:
-        """Whether enough has been added for a second count to show the holder."""
-        wait = self.growth.steps // (self.growth.epochs or 32)
-        return self.detector.steps >= self.opened_at + max(_LEAST_STEPS_BETWEEN_COUNTS, wait)
-
-    @property
-    def was_trimmed_away(self) -> bool:
-        """Whether trimming the heap, as the case opened, gave back most of the growth."""
-        growth = self.growth
-        return growth.level - self.first_look.sizes.get(growth.series, growth.level) > growth.total / 2
-
-    def share_of_expected(self, step: int, size: float) -> float:
-        """The rise since the reference, over what the growth would have added."""
-        return (size - self.reference[1]) / (self.growth.per_step * max(1, step - self.reference[0]))
 
 
 class LeakWatch:
@@ -122,12 +63,12 @@ class LeakWatch:
         self._has_evaluated: set[str] = set()
         """The phases that an evaluation has interrupted since their last step."""
         self._epochs: dict[str, int | None] = {}
-        self._cases: dict[Place, _Case] = {}
+        self._cases: dict[Place, Case] = {}
         self._new: list[tuple[Growth, LeakDetector]] = []
         self._findings: list[Finding] = []
         self._ceilings: dict[Series, float] = {}
         """Sizes up to which growth has been seen to be harmless."""
-        self._last_looks: dict[tuple[Place, LeakDetector], _Look] = {}
+        self._last_looks: dict[tuple[Place, LeakDetector], Look] = {}
         self._reported = 0
         self._has_begun_an_epoch = self._has_ended = False
 
@@ -148,15 +89,18 @@ class LeakWatch:
             self._has_begun_an_epoch |= detector.epochs > epochs
         if growth := detector.add(sizes, input_size):
             self._new.append((growth, detector))
-        for case in list(self._cases.values()) if self._cases else ():
+        for case in self._cases.values():
             if case.detector is detector and case.growth.series in sizes:
-                self._follow(case, sizes[case.growth.series])
+                case.follow(sizes[case.growth.series])
 
     def review(self, step_seconds: float = 0, has_run_out: bool = False) -> list[Finding]:
         """The findings that are new, or replace earlier ones. Call it between steps, every few of them."""
         if self._has_begun_an_epoch:
             self._has_begun_an_epoch = False
             self._see_what_was_cleared()
+        for case in list(self._cases.values()):
+            if case.needs_a_look:
+                self._see_whether_it_has_stopped(case)
         for detector in self._detectors.values():
             recent = detector.recent
             if recent and PLACES[recent.series] not in self._cases and (has_run_out or self._threatens(recent)):
@@ -183,10 +127,8 @@ class LeakWatch:
         self._has_ended = True
         findings = self.review(step_seconds)
         for case in list(self._cases.values()):
-            latest = case.detector.latest.get(case.growth.series, 0)
-            is_rising = not case.is_due or case.share_of_expected(case.detector.steps, latest) > 0.7
-            is_sure = is_rising and self._has_no_epochs_to_wait_for(case)
-            if not case.finding or (is_sure and case.finding.severity == Severity.INFO):
+            is_sure = not case.is_warning and self._has_no_epochs_to_wait_for(case) and self._rose_to_the_end(case)
+            if not case.finding or is_sure:
                 self._report(case, step_seconds, is_sure or self._is_proved(case))
         findings += self.review(step_seconds)
         self._has_ended = False  # a loop may be entered again
@@ -197,54 +139,75 @@ class LeakWatch:
         has_grown = any(place is Place.HOST for place, _ in self._last_looks)
         if has_grown and not (Place.HOST in self._cases and self._cases[Place.HOST].is_warning):
             self._inspector.trim_heap()
-        for case in self._cases.values():
+        for case in list(self._cases.values()):
             if not case.is_warning and not case.growth.epochs:
-                case.without_emptied(self._holdings(case.growth))
+                change, _ = case.add_look(self._look(case), case.interval)
+                if change.was_cleared and change.share <= STILL_RISING:
+                    self._close_as_over(case, change.holder_grew)
+
+    def _see_whether_it_has_stopped(self, case: Case) -> None:
+        """The sizes between steps have stopped rising. A look decides whether the growth has stopped too."""
+        case.needs_a_look = False
+        change, steps = case.add_look(self._look(case), case.interval / 2)
+        if change.holder_share > STILL_RISING and steps < 1.5 * case.interval:
+            case.note_rise()
+        goes_on = change.share > STILL_RISING or (case.is_warning and change.holder_grew)
+        # Looks that are two intervals apart say as much as two quiet intervals. A warning waits for both.
+        looks_suffice = steps >= 1.5 * case.interval and case.can_be_looked_at and not case.is_warning
+        if not goes_on and (change.was_cleared or case.quiet_intervals >= 2 or looks_suffice):
+            self._close_as_over(case, change.holder_grew)
+        elif case.is_warning and case.quiet_intervals > 2:
+            case.interval *= 2  # looks take time, and this may go on for the rest of the run
+
+    def _rose_to_the_end(self, case: Case) -> bool:
+        if not case.is_due:
+            return True
+        share = case.latest_share()
+        # A fall is no levelling off: something was freed, by a look or by the loop, and may have hidden the growth.
+        if case.can_be_looked_at and (case.was_looked_at_lately or share < _A_FALL):
+            change, _ = case.add_look(self._look(case), LEAST_STEPS_BETWEEN_LOOKS)
+            share = change.share if case.quiet_intervals else max(share, change.share)
+        return share > _RISING_AT_THE_END
 
     def _open(self, growth: Growth, detector: LeakDetector) -> None:
         place = PLACES[growth.series]
-        if other := self._cases.get(place):
-            if not growth.epochs or other.is_warning or other.steps > growth.steps / 2:
-                return
-            self._close(other, 0, keep_epochs=True)  # growth from epoch to epoch says more than that within one
-        if growth.level <= self._ceilings.get(growth.series, 0) and not growth.epochs:
+        other = self._cases.get(place)
+        # Growth from epoch to epoch says more than that within one, so it may take over from a young case.
+        if other and (not growth.epochs or other.is_warning or other.steps > growth.steps / 2):
+            return
+        is_harmless = growth.level <= self._ceilings.get(growth.series, 0) and not growth.epochs
+        case = None if is_harmless else self._new_case(growth, detector)
+        if case is None:
             detector.forget(place, growth.steps)
             return
-        garbage, sizes = self._inspector.collect_garbage(growth.series)
-        if garbage > growth.total / 2:
-            detector.forget(place, growth.steps)
-            return
-        look = _Look(detector.steps, sizes, self._holdings(growth))
-        rate = _lasting_rate(growth, self._last_looks.get((place, detector)), look)
-        self._last_looks[place, detector] = look
-        if rate < _NEGLIGIBLE * growth.per_step:
-            detector.forget(place, growth.steps)
-            return
-        growth = replace(growth, per_step=rate) if rate < 0.7 * growth.per_step else growth
-        reference = look.step, sizes.get(growth.series, growth.level)
-        case = _Case(growth, detector, look.step, detector.epochs, look, reference, look.step)
-        case.epochs_at_interval_start = case.epochs_at_reference = detector.epochs
-        case.without_emptied(look.holdings)
+        if other and other.finding:  # the new finding will replace this one, and may name another holder
+            details = {key: value for key, value in other.finding.details.items() if key != "holder"}
+            case.finding = replace(other.finding, details=details)
         self._cases[place] = case
 
-    def _follow(self, case: _Case, size: float) -> None:
-        """Compare the lowest size of each interval with that of the one before."""
-        case.lowest, case.highest = min(case.lowest, size), max(case.highest, size)
-        growth, now = case.growth, case.detector.steps
-        if now - case.interval_start < growth.steps * (0.5 if growth.epochs else 0.3):
-            return
-        was_cleared = case.reference[1] - case.lowest > growth.total / 2
-        if case.interval_start > case.reference[0]:
-            is_rising = case.share_of_expected(case.interval_start, case.lowest) > 0.25
-            case.quiet_intervals = 0 if is_rising else case.quiet_intervals + 1
-            case.has_outlived_an_epoch |= is_rising and case.epochs_at_reference > case.epochs_at_opening
-        if was_cleared or case.quiet_intervals >= 2:
-            self._close(case, case.highest + growth.per_step * case.steps / 4, keep_epochs=not growth.epochs)
-            return
-        case.reference, case.interval_start, case.lowest = (case.interval_start, case.lowest), now, math.inf
-        case.epochs_at_reference, case.epochs_at_interval_start = case.epochs_at_interval_start, case.detector.epochs
+    def _new_case(self, growth: Growth, detector: LeakDetector) -> Case | None:
+        """None if the growth is garbage, holes in the heap, or a container with a size limit that is filling."""
+        key = PLACES[growth.series], detector
+        garbage, sizes = self._inspector.collect_garbage(growth.series)
+        earlier, look = self._last_looks.get(key), Look(detector.steps, sizes, {})
+        if garbage > growth.total / 2:  # a leak beneath the garbage shows only from one collection to the next
+            lasting = _lasting_rate(growth, earlier, look) or 0
+            if lasting * growth.steps < LEAST_GROWTH[growth.series]:
+                self._last_looks[key] = look
+                return None
+        look = self._last_looks[key] = look._replace(holdings=self._holdings(growth))
+        rate = _lasting_rate(growth, earlier, look)
+        if rate is not None and rate < _NEGLIGIBLE * growth.per_step:
+            return None
+        if rate is not None and rate < 0.7 * growth.per_step:
+            growth = replace(growth, per_step=rate)
+        return Case(growth, detector, look)
 
-    def _close(self, case: _Case, ceiling: float, keep_epochs: bool = False) -> None:
+    def _close_as_over(self, case: Case, holder_grew: bool) -> None:
+        ceiling = case.highest + case.growth.per_step * case.steps / 4
+        self._close(case, ceiling, keep_epochs=not case.growth.epochs, holder_grew=holder_grew)
+
+    def _close(self, case: Case, ceiling: float, keep_epochs: bool = False, holder_grew: bool = False) -> None:
         """With `keep_epochs`, the past epochs can still show a slower leak beneath this growth."""
         growth, place = case.growth, PLACES[case.growth.series]
         del self._cases[place]
@@ -256,16 +219,21 @@ class LeakWatch:
             if not keep_epochs:
                 detector.forget_epochs(place)
         if case.finding:
-            self._findings.append(withdrawn(case.finding, f"by {self._unit} {case.detector.steps:,}"))
+            ending = slowed if holder_grew else withdrawn
+            self._findings.append(ending(case.finding, f"by {self._unit} {case.detector.steps:,}"))
+
+    def _look(self, case: Case) -> Look:
+        _, sizes = self._inspector.collect_garbage(case.growth.series)
+        return Look(case.detector.steps, sizes, self._holdings(case.growth))
 
     def _holdings(self, growth: Growth) -> Holdings:
         return {} if growth.series is Series.WORKERS else self._inspector.count_holdings()  # other processes
 
-    def _was_reclaimable(self, case: _Case) -> bool:
+    def _was_reclaimable(self, case: Case) -> bool:
         """Whether what was added since the case opened is garbage, or holes in the heap that trimming gives back."""
         series = case.growth.series
         _, sizes = self._inspector.collect_garbage(series)
-        expected = case.growth.per_step * (case.detector.steps - case.opened_at)
+        expected = case.growth.per_step * case.steps_open
         return series in sizes and sizes[series] - case.first_look.sizes[series] < _NEGLIGIBLE * expected
 
     def _threatens(self, growth: Growth, steps: int | None = None) -> bool:
@@ -275,7 +243,7 @@ class LeakWatch:
         grown = growth.per_step * (steps or growth.steps)
         return room < _FEW_STEPS_LEFT * growth.per_step or grown > _THREATENING_SHARE * (grown + room)
 
-    def _is_proved(self, case: _Case) -> bool:
+    def _is_proved(self, case: Case) -> bool:
         has_lasted = case.steps >= _PROVING_STEPS and self._has_no_epochs_to_wait_for(case)
         if case.quiet_intervals:
             return False
@@ -286,16 +254,15 @@ class LeakWatch:
             or self._threatens(case.growth, case.steps)
         )
 
-    def _has_no_epochs_to_wait_for(self, case: _Case) -> bool:
+    def _has_no_epochs_to_wait_for(self, case: Case) -> bool:
         """Predictions are kept for the caller, and a first epoch may clear what it has gathered."""
         phase = next(name for name, detector in self._detectors.items() if detector is case.detector)
         has_spanned_one = case.detector.epochs and case.steps > case.detector.steps_in_epoch
         return phase != Phase.PREDICT and bool(has_spanned_one or self._epochs[phase] is None)
 
-    def _report(self, case: _Case, step_seconds: float, is_sure: bool) -> None:
+    def _report(self, case: Case, step_seconds: float, is_sure: bool) -> None:
         growth, before = replace(case.growth, steps=case.steps), case.first_look.holdings
-        steps_between = case.detector.steps - case.opened_at
-        known_holder = case.finding and case.finding.details.get("holder")
+        steps_between, known_holder = case.steps_open, case.holder
         if is_sure and not known_holder and steps_between > case.growth.steps / 4 and self._was_reclaimable(case):
             self._close(case, 0)
             return
@@ -304,7 +271,8 @@ class LeakWatch:
             before, added = {path: held for path, held in after.items() if held.count < growth.steps / 2}, growth.total
         room = self._inspector.room_for(growth.series)
         bounded, still_to_fill = bounded_gain(before, after)
-        if bounded > 0.6 * added and (room is None or still_to_fill < room):
+        has_no_limit = known_holder in after and after[known_holder].spare is None
+        if not has_no_limit and bounded > 0.6 * added and (room is None or still_to_fill < room):
             # A ceiling of twice the growth so far at most, so that a leak beside it is still looked for.
             self._close(case, max(case.highest, growth.level) + min(still_to_fill, growth.total))
             return
@@ -325,11 +293,11 @@ class LeakWatch:
         self._findings.append(case.finding)
 
 
-def _lasting_rate(growth: Growth, earlier: _Look | None, now: _Look) -> float:
-    """The growth a step, without what a recent look shows to be holes in the heap or a bounded container filling."""
+def _lasting_rate(growth: Growth, earlier: Look | None, now: Look) -> float | None:
+    """The growth a step, less garbage, holes in the heap and bounded containers. None if there is no recent look."""
     series, steps = growth.series, now.step - earlier.step if earlier else 0
     if not earlier or series not in now.sizes or growth.epochs or not growth.steps / 2 < steps < 2.5 * growth.steps:
-        return growth.per_step
+        return None
     return (now.sizes[series] - earlier.sizes[series] - bounded_gain(earlier.holdings, now.holdings)[0]) / steps
 
 

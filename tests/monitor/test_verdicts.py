@@ -1,4 +1,7 @@
-"""Leak verdicts on loops that are hard to tell apart. Each runs with NumPy arrays and with Paddle tensors."""
+"""Leak verdicts on loops that are hard to tell apart.
+
+Each runs twice: with NumPy arrays in a new Python that has just imported Paddle, and with Paddle tensors in a fork.
+"""
 
 import pytest
 
@@ -10,7 +13,9 @@ from tests.support.reports import as_json, lines, only
 
 def verdicts(loops):
     """Under a cap that leaves a few GiB, so that the growth of a healthy loop is no threat."""
-    return python(SUPPORT / "loops.py", *loops, cap=6 * GIB).result
+    fresh = python(SUPPORT / "loops.py", "--fresh", *loops, cap=6 * GIB, env={"LOOP_SEEDS": "0"}).result
+    forked = python(SUPPORT / "loops.py", *loops, cap=6 * GIB, env={"LOOP_SEEDS": "1"}).result
+    return {name: fresh[name] + forked[name] for name in loops}
 
 
 @pytest.mark.slow
@@ -25,6 +30,13 @@ def test_every_leak_ends_in_a_warning_with_its_holder():
         for run in runs:
             holders = [holder or "" for severity, holder in run["last"] if severity == "warning"]
             assert any((LEAKING[name][1] or "") in holder for holder in holders), (name, run)
+            assert not any(holder in holders for holder in run["taken_back"]), (name, run)
+
+
+def test_a_leak_is_followed_to_its_end_beside_paddles_resident_libraries():
+    runs = python(SUPPORT / "loops.py", "--fresh", "a_long_leak", cap=6 * GIB, env={"LOOP_SEEDS": "0"}).result
+    (run,) = runs["a_long_leak"]
+    assert (run["last"], run["taken_back"]) == ([["warning", "kept[...]"]], [])
 
 
 GONE_WITH_THE_LOOP = """

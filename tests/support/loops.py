@@ -1,5 +1,8 @@
 """Healthy and leaking loops. `python loops.py [NAME]...` runs each in a fork of its own, and prints what was found.
 
+With `--fresh` each runs in a new Python instead, which has just imported Paddle. That is not the same: a fork starts
+without the 170 MiB of Paddle's libraries that its parent has resident. `LOOP_SEEDS` lists the seeds, as in `0,1,2`.
+
 A loop is a generator, which yields the arguments of each `step`. It is given a random generator, and `block`, which makes
 an array or a Paddle tensor of about so many MiB.
 """
@@ -7,6 +10,7 @@ an array or a Paddle tensor of about so many MiB.
 import functools
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -304,6 +308,34 @@ def a_slow_leak(rng, block):
 
 
 @leaking("kept[...]")
+def a_long_leak(rng, block):
+    kept = []
+    yield from growing(lambda: kept.append(block(350 / 1024)), 1300)
+
+
+@leaking("kept[...]")
+def a_leak_that_outlasts_a_large_free(rng, block):
+    kept, labels = [], [block(0.1) for _ in range(2000)]
+    yield from growing(lambda: kept.append(block(0.3)), 300)
+    labels.clear()
+    yield from growing(lambda: kept.append(block(0.3)), 250)
+
+
+@leaking("kept[...]")
+def a_leak_beneath_garbage(rng, block):
+    import gc
+
+    def add():
+        batch = types.SimpleNamespace(images=block(1))
+        batch.itself = batch
+        kept.append(block(0.25))
+
+    gc.set_threshold(100_000)
+    kept = []
+    yield from growing(add, 700)
+
+
+@leaking("kept[...]")
 def a_leak_across_epochs(rng, block):
     kept = []
     for epoch in range(4):
@@ -344,7 +376,10 @@ def a_leak_in_c(rng, block):
 
 
 def run(loop, seed):
-    """The severities that were ever recorded, the findings that stand at the end, and the steps taken at the first."""
+    """The severities that were ever recorded, the findings that stand at the end, and the steps taken at the first.
+
+    `taken_back` lists the holders of the findings that were said to have stopped.
+    """
 
     def block(mebibytes):
         size = int(mebibytes * MIB) // 4
@@ -361,7 +396,10 @@ def run(loop, seed):
                 severities |= {finding.severity for finding in leaks}
                 first = first or count
     last = [[found.severity, found.details.get("holder")] for found in watched.findings if found.code == "leak"]
-    return {"severities": sorted(severities | {severity for severity, _ in last}), "last": last, "first": first}
+    severities |= {severity for severity, _ in last}
+    lines = map(json.loads, watched.recorder.journal.writer.path.read_text().splitlines())
+    taken_back = [line.get("holder") for line in lines if "withdrawn" in line]
+    return {"severities": sorted(severities), "last": last, "first": first, "taken_back": taken_back}
 
 
 def variables_of(generator):
@@ -385,8 +423,19 @@ def in_a_fork(loop, seed):
             return json.load(file)
 
 
+def in_a_fresh_python(loop, seed):
+    module = os.path.splitext(os.path.basename(loop.__code__.co_filename))[0]
+    code = f"import json, loops, {module}; print(json.dumps(loops.run({module}.{loop.__name__}, {seed})))"
+    search_path = os.pathsep.join([os.path.dirname(loop.__code__.co_filename), *sys.path])
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {**os.environ, "PYTHONPATH": search_path}
+        output = subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=environment)
+    return json.loads(output.splitlines()[-1])
+
+
 if __name__ == "__main__":
     loops = {**HEALTHY, **LEAKING}
-    seeds = range(int(os.environ.get("LOOP_SEEDS", 2)))
-    names = [name for name in loops if name in sys.argv or not sys.argv[1:]]
-    print("RESULT", json.dumps({name: [in_a_fork(loops[name][0], seed) for seed in seeds] for name in names}))
+    seeds = [int(seed) for seed in os.environ.get("LOOP_SEEDS", "0,1").split(",")]
+    names = [name for name in loops if name in sys.argv] or list(loops)
+    run_apart = in_a_fresh_python if "--fresh" in sys.argv else in_a_fork
+    print("RESULT", json.dumps({name: [run_apart(loops[name][0], seed) for seed in seeds] for name in names}))

@@ -56,7 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser = _parser()
         args, other_words = parser.parse_known_args(argv)
         if other_words and not getattr(args, "takes_other_words", False):
-            parser.error(f"unrecognized arguments: {' '.join(other_words)}")
+            is_budget = args.command == "run" and other_words[0].partition("=")[0] == "--budget"
+            hint = "; use --set budget=SIZE" if is_budget else ""
+            parser.error(f"unrecognized arguments: {' '.join(other_words)}{hint}")
         args.other_words = other_words
         return int(_COMMANDS[args.command].main(args))
     except MemSafeError as error:

@@ -24,5 +24,8 @@ def add_script(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-m", dest="module", action="store_true", help="SCRIPT is a module, as in python -m")
     parser.add_argument(
-        "script", metavar="SCRIPT [ARG]...", nargs=argparse.REMAINDER, help="the script and its arguments"
+        "script",
+        metavar="SCRIPT [ARG]...",
+        nargs=argparse.REMAINDER,
+        help="a Python script or an installed command such as paddleocr, and its arguments",
     )

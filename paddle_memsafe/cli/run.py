@@ -14,6 +14,8 @@ from .flags import add_script
 SUMMARY = "run a Python script, protected and supervised"
 EXAMPLE = "run tools/train.py -c model.yml --eval"
 
+_USAGE_ERROR = 2
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_script(parser)
@@ -24,7 +26,7 @@ def main(args: argparse.Namespace) -> int:
     from ..monitor.supervisor_recorder import SupervisorRecorder
     from ..monitor.system_sampler import SystemSampler
     from ..settings import Settings
-    from .scripts import script_command, script_environment
+    from .scripts import script_command, script_environment, warn_of_misplaced_flags
     from .supervisor import Supervisor
 
     command = script_command(args)
@@ -38,5 +40,7 @@ def main(args: argparse.Namespace) -> int:
     else:
         status = child.wait()
     channel.remove()
+    if status == _USAGE_ERROR:  # again, since the script's usage text has pushed the first warning out of sight
+        warn_of_misplaced_flags(args, command)
     child.pass_on_ctrl_c()
     return status

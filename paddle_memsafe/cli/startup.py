@@ -11,7 +11,7 @@ from ..integrations import GUARDED_MODULES, dry_run, enable
 from ..monitor.channel import Channel
 from ..monitor.command import run_command
 from ..monitor.messages import GuardedCodeLoaded
-from ..runtime import current
+from ..runtime import current, daemons
 from ..runtime.children import inherited_keywords
 from ..runtime.uncaught import watch_for_uncaught_errors
 
@@ -20,6 +20,7 @@ __all__ = ["start"]
 
 def start() -> None:
     enable(**inherited_keywords())
+    current().patcher.install(daemons.PATCHES)
     _shorten_own_errors()
     if dry_run.SCRATCH_VARIABLE in os.environ:
         dry_run.start()

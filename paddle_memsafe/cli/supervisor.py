@@ -1,4 +1,4 @@
-"""Runs a child as if the shell had: signals, the terminal and the exit status pass through, and no orphan stays."""
+"""Runs a child as if the shell had: signals, the terminal and the exit status pass through."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
 
-from .descendants import Descendants, die_with_parent
+from .descendants import OrphanedWorkers, die_with_parent
+from .group_witness import GroupWitness
 from .terminal import Terminal
 
 __all__ = ["Supervisor"]
@@ -35,8 +36,8 @@ class Supervisor:
     """Starts `command` in a process group of its own, because PaddleOCR's signal handlers kill their whole group.
 
     This process stays in the group of the shell's job, which may hold others, such as the pager of `run x.py | less`.
-    The two groups are made to act as one: the terminal goes to whichever tries to use it, its signals reach both, and
-    they are suspended and resumed together.
+    The two groups are made to act as one: the terminal goes to whichever tries to use it, a signal for the job reaches
+    both, and they are suspended and resumed together.
     """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -46,10 +47,11 @@ class Supervisor:
         self._script_had_terminal = False
         self._terminal = Terminal()
         self._job_group = os.getpgrp() if _POSIX else 0
-        self._descendants = Descendants()
+        self._workers = OrphanedWorkers()
+        self._witness = GroupWitness() if _POSIX else None
         self._child = subprocess.Popen(
             command,
-            env={**environment, **self._descendants.environment},
+            env={**environment, **self._workers.environment},
             preexec_fn=_prepare_child if _POSIX else None,
             close_fds=False,
         )
@@ -67,14 +69,15 @@ class Supervisor:
             while self._poll() is None:
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + _TICK_SECONDS
-                    self._descendants.remember(self.pid)
                     tick()
                 time.sleep(_POLL_SECONDS)
         finally:
             self._script_had_terminal = self._terminal.hand_over(self.pid, self._job_group)
-            self._descendants.end(self.pid)
+            self._workers.end()
             for number, handler in self._handlers.items():
                 signal.signal(number, handler)
+            if self._witness:
+                self._witness.close()
         return self._child.returncode if self._child.returncode >= 0 else 128 + self.killed_by
 
     @property
@@ -94,12 +97,14 @@ class Supervisor:
 
     def _forward(self, number: int, frame: FrameType | None) -> None:
         self.asked_to_stop |= number in _ASK_TO_END
-        if not _POSIX:  # on Windows the console already sends Ctrl-C to the child
+        if not self._witness:  # on Windows the console already sends Ctrl-C to the child
             return
         if number in _SUSPEND_AND_RESUME:
             self._asked_to_suspend = number == signal.SIGTSTP
             self._signal_script_group(number)
-        elif number in _SENT_BY_TERMINAL and self._terminal.is_held_by(self._job_group):
+        elif self._witness.also_got(number) or (
+            number in _SENT_BY_TERMINAL and self._terminal.is_held_by(self._job_group)
+        ):
             self._signal_script_group(number)
         else:
             with suppress(OSError):

@@ -64,7 +64,7 @@ def test_a_compressed_log_is_whole_and_holds_the_post_mortem():
     assert "process-killed" in log
 
 
-def test_only_what_the_script_started_is_ended():
+def test_only_a_killed_scripts_workers_are_ended():
     Path("helper.sh").write_text("""
 echo $$ > helper.pid
 sleep 30 & echo $! > child.pid
@@ -77,14 +77,20 @@ open("started", "w").close()
 while not os.path.exists("orphaned"):
     time.sleep(0.05)
 for name, options in dict(daemon={"start_new_session": True}, bare={"env": {}}).items():
-    print(subprocess.Popen(["/bin/sleep", "30"], **options).pid, file=open(name + ".pid", "w"), flush=True)""")
-    assert bash(f"bash helper.sh & exec {RUN} s.py") == 0
+    print(subprocess.Popen(["/bin/sleep", "30"], **options).pid, file=open(name + ".pid", "w"), flush=True)
+import multiprocessing
+for name, is_daemonic in dict(worker=True, uploader=False).items():
+    process = multiprocessing.get_context("fork").Process(target=time.sleep, args=(30,), daemon=is_daemonic)
+    process.start()
+    print(process.pid, file=open(name + ".pid", "w"), flush=True)
+os.kill(os.getpid(), signal.SIGKILL)""")
+    assert bash(f"bash helper.sh & exec {RUN} s.py") == 137
     pids = {path.stem: int(path.read_text()) for path in Path().glob("*.pid")}
     alive = {name for name, pid in pids.items() if status_of(pid) != psutil.STATUS_ZOMBIE}
     for name in alive:
         with suppress(ProcessLookupError):
             os.kill(pids[name], signal.SIGKILL)
-    assert (alive, len(pids)) == ({"helper", "child", "orphan"}, 5)
+    assert (alive, len(pids)) == ({"helper", "child", "orphan", "daemon", "bare", "uploader"}, 7)
 
 
 def test_a_kill_of_the_scripts_group_spares_the_pipeline_and_the_post_mortem():

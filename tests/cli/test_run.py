@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -70,6 +71,8 @@ def test_a_very_long_command_line(script):
     [
         (["run", "nope.py"], "no such script: nope.py"),
         (["run", "python", "x.py"], "leave out 'python'"),
+        (["run", "sh", "x.sh"], "is not a Python program"),
+        (["run", "--budget", "4GiB", "x.py"], "use --set budget=SIZE"),
         (["run"], "needs a script"),
         (["run", "--set", "paste=rel", "x.py"], "did you mean 'rle'"),
         (["run", "--set", "paste", "x.py"], "KEY=VALUE"),
@@ -80,6 +83,75 @@ def test_mistakes_are_one_line(args, message):
     run = python(*CLI, *args)
     assert (run.status, run.err.count("\n")) == (2, 1)
     assert message in run.err
+
+
+SAYS_IF_PROTECTED = """
+import json, sys
+from paddle_memsafe.runtime import current
+print("RESULT", json.dumps([current().is_protecting, sys.argv[1:]]))
+"""
+
+
+def install_command(folder, first_lines):
+    folder.mkdir()
+    (folder / "ocr-tool").write_text(first_lines + SAYS_IF_PROTECTED)
+    (folder / "ocr-tool").chmod(0o755)
+    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize(
+    "first_lines",
+    [f"#!{sys.executable}", "#!/usr/bin/env python3", f"#!/bin/sh\n'''exec' {sys.executable} \"$0\" \"$@\"\n' '''"],
+    ids=["plain", "env", "long"],
+)
+def test_a_command_on_the_path_runs_protected(tmp_path, first_lines):
+    path = install_command(tmp_path / "bin", first_lines)
+    assert python(*CLI, "run", "ocr-tool", "ocr", "-i", cwd=tmp_path, env=path).result == [True, ["ocr", "-i"]]
+
+
+def test_a_command_of_another_python_is_refused(tmp_path):
+    path = install_command(tmp_path / "bin", f"#!{tmp_path}/bin/python3.9")
+    run = python(*CLI, "run", "ocr-tool", cwd=tmp_path, env=path)
+    assert run.status == 2
+    assert f"belongs to the Python in {tmp_path}/bin" in run.err
+
+
+def test_a_command_beside_the_interpreter_needs_no_path_and_beats_its_own_package(tmp_path):
+    (tmp_path / "pygmentize").mkdir()  # pytest needs Pygments, which installs this command
+    for name in ("__init__.py", "__main__.py"):
+        (tmp_path / "pygmentize" / name).write_text("from . import missing")
+    assert python(*CLI, "run", "pygmentize", "-V", cwd=tmp_path, env={"PATH": ""}).out.startswith("Pygments version")
+
+
+TAKES_ONLY_A_CONFIG = """
+import argparse, json
+from paddle_memsafe.runtime import settings
+parser = argparse.ArgumentParser()
+parser.add_argument("-c")
+has_budget = settings().budget == settings().of({"budget": "4GiB"}).budget
+print("RESULT", json.dumps([parser.parse_args().c, settings().paste, has_budget]))
+"""
+
+
+def test_our_flags_after_the_script_get_a_hint_that_works_when_pasted(script):
+    name = script(TAKES_ONLY_A_CONFIG)
+    run = python(*CLI, "run", name, "--budget", "4GiB", "-c", "a b.yml", "--set=paste=chunk")
+    program, *words = shlex.split(run.err.splitlines()[-1])
+    assert (run.status, program) == (2, "paddle-memsafe")
+    assert python(*CLI, *words).result == ["a b.yml", "chunk", True]
+
+
+def test_a_script_that_ignores_our_flag_gets_it_with_a_hint(script):
+    run = python(*CLI, "run", script("print(*sys.argv[1:])"), "--set", "paste=chunk")
+    assert (run.status, run.out) == (0, "--set paste=chunk\n")
+    assert "paddle-memsafe run --set paste=chunk 'my script.py'\n" in run.err
+
+
+def test_a_scripts_own_flag_gets_no_hint(script):
+    name = script("print(sys.argv[sys.argv.index('--budget') + 1])")
+    run = python(*CLI, "run", name, "--budget", "4GiB", "--set", "lr=0.1")
+    assert run.out == "4GiB\n"
+    assert "meant for paddle-memsafe" not in run.err
 
 
 def start(name):
@@ -98,16 +170,75 @@ def gone(process):
     return False
 
 
-def test_signals_pass_and_no_orphan_stays(script):
-    child, grandchild = start(
-        script("""
+@pytest.mark.parametrize("launcher", [[], [*CLI, "run"]], ids=["python", "run"])
+@pytest.mark.parametrize(("send", "survivors"), [(os.kill, ["apart", "beside"]), (os.killpg, ["apart"])])
+def test_a_signal_reaches_the_processes_that_it_would_under_python(script, launcher, send, survivors):
+    name = script("""
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
-print(subprocess.Popen(["sleep", "60"], start_new_session=True).pid, flush=True)
+for name in ("apart", "beside"):
+    subprocess.Popen(["sh", "-c", f"read go; echo {name}"], start_new_session=name == "apart")
+print("ready", flush=True)
 time.sleep(60)""")
-    )
-    child.terminate()
-    assert child.wait(20) == 42
-    assert gone(grandchild)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, *launcher, name], **pipes, start_new_session=True, text=True) as child:
+        child.stdout.readline()
+        send(child.pid, signal.SIGTERM)
+        assert child.wait(20) == 42
+        assert sorted(child.communicate(timeout=20)[0].split()) == survivors
+
+
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("sys.exit(3)", 3), ("os.kill(os.getpid(), 9)", 137)])
+def test_what_the_script_left_running_finishes(script, tmp_path, ending, status):
+    (tmp_path / "ckpt").write_text("weights")
+    name = script(f"""
+for name in ("apart", "beside"):
+    subprocess.Popen(f"read go; cp ckpt {{name}}", shell=True, start_new_session=name == "apart")
+{ending}""")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, *CLI, "run", name], **pipes, start_new_session=True) as child:
+        assert child.wait(20) == status
+        child.communicate(timeout=20)  # which lets the copies begin, and waits for their end
+    assert [(tmp_path / name).read_text() for name in ("apart", "beside")] == ["weights", "weights"]
+
+
+STUCK_LOADER = """
+import paddle
+class Stuck(paddle.io.Dataset):
+    def __len__(self):
+        return 4
+    def __getitem__(self, index):
+        print(os.getpid(), flush=True)
+        os.kill(os.getppid(), signal.SIGKILL) if index else None
+        time.sleep(30 * index)
+        return index
+list(paddle.io.DataLoader(Stuck(), num_workers=1))
+"""
+
+
+@pytest.mark.trainer
+def test_the_loader_worker_of_a_killed_trainer_is_ended(script):
+    child, worker = start(script(STUCK_LOADER))
+    assert child.wait(20) == 137
+    assert gone(worker)
+
+
+def test_a_process_left_running_keeps_its_own_workers(script, tmp_path):
+    (tmp_path / "upload.py").write_text("""
+import multiprocessing, sys
+if __name__ == "__main__":
+    worker = multiprocessing.Process(target=multiprocessing.Event().wait, args=(30,), daemon=True)
+    worker.start()
+    open("started", "w")
+    sys.stdin.read()
+    print(worker.is_alive())""")
+    name = script("""
+subprocess.Popen([sys.executable, "upload.py"])
+while not os.path.exists("started"):
+    time.sleep(0.05)""")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, *CLI, "run", name], **pipes, start_new_session=True) as child:
+        assert child.wait(20) == 0
+        assert child.communicate(timeout=20)[0] == b"True\n"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the parent-death signal")

@@ -129,13 +129,13 @@ def test_an_input_that_is_changed_later_is_refused():
         loss.backward()
 
 
-def test_the_second_run_has_the_amp_mode_of_the_first():
+def test_the_second_run_has_the_amp_mode_of_the_first(capsys):
     """Paddle's `auto_cast` does nothing on a CPU, so this sets what it sets on a GPU."""
-    tracer, levels, seen = paddle.framework._dygraph_tracer(), paddle.framework.core.AmpLevel, []
+    tracer, levels = paddle.framework._dygraph_tracer(), paddle.framework.core.AmpLevel
 
     def note(x, conv):
-        seen.append((tracer._amp_level, tracer._amp_dtype, tracer._get_amp_op_list()))
-        return conv(x)
+        print(tracer._amp_level, tracer._amp_dtype, tracer._get_amp_op_list())
+        return conv(x + 1)
 
     model, before = nn.Sequential(Lambda(note, nn.Conv2D(3, 3, 1))), (tracer._amp_dtype, tracer._get_amp_op_list())
     paddle_memsafe.enable(recompute=True)
@@ -148,7 +148,9 @@ def test_the_second_run_has_the_amp_mode_of_the_first():
         tracer._amp_level, tracer._amp_dtype = levels.O0, before[0]
         tracer._set_amp_op_list(*before[1])
     loss.backward()
-    assert (len(seen), seen[1], tracer._amp_level) == (2, seen[0], levels.O0)
+    first, rehearsal, second = capsys.readouterr().out.splitlines()
+    assert (rehearsal, second, tracer._amp_level) == (first, first, levels.O0)
+    assert "bfloat16" in first
 
 
 def test_a_static_graph_sees_nothing_of_it():

@@ -1,6 +1,7 @@
 """PaddleDetection."""
 
 from ...runtime import Runtime
+from ..paddle import recompute
 from . import assigners, export, heads, oversize, results, targets, trainer
 
 __all__ = ["install"]
@@ -13,6 +14,7 @@ def install(runtime: Runtime) -> None:
             *export.PATCHES,
             *heads.patches(),
             *oversize.PATCHES,
+            *recompute.PATCHES,  # now, because a `Trainer` starts its loader as it is built
             *results.PATCHES,
             *targets.PATCHES,
             *trainer.PATCHES,

@@ -1,6 +1,10 @@
 """`recompute: true`: blocks of a model drop their activations, and compute them again in the backward pass.
 
-The autograd graph is the one that stock builds, so the gradients are the same to the bit.
+The autograd graph is the one that stock builds, so the gradients are the same to the bit if three things hold:
+
+- A call that has a side effect is never repeated (`replayer`, with `state` and `loaders`).
+- A block's activations are first dropped only after a rehearsal has given them again (`replay`).
+- Every activation that is made again has the checksum of the one that was dropped, or the step fails (`replay`).
 """
 
 from __future__ import annotations
@@ -13,14 +17,17 @@ from typing import Any
 from ....guards.bands.arguments import Arguments
 from ....runtime import Patch, current, report_unprotected, when_on
 from .blocks import blocks_of, takes_plain_values
-from .replay import Replayer
+from .loaders import PATCHES
+from .replayer import Block, Replayer
 
-__all__ = ["recompute_in"]
+__all__ = ["PATCHES", "recompute_in"]
 
 
 class _Blocks:
     def __init__(self) -> None:
-        self.layers: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.of_model: weakref.WeakKeyDictionary[Any, list[Block]] = weakref.WeakKeyDictionary()
+        """Keeps each `Block` for as long as its model lives."""
+        self.by_layer_id: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
         self.patched_classes: set[type] = set()
 
 
@@ -36,7 +43,8 @@ def recompute_in(model: Any) -> None:
     if not blocks:
         report_unprotected(f"{type(model).__name__} has no block that can be recomputed, so recompute saves nothing.")
     known = runtime.state(_Blocks)
-    known.layers.update(blocks)
+    known.of_model[model] = [known.by_layer_id.setdefault(id(layer), Block(layer)) for layer in blocks]
+    runtime.patcher.install(PATCHES)
     for kind in {type(block) for block in blocks} - known.patched_classes:
         known.patched_classes.add(kind)
         patch = Patch(kind.__module__, "__call__", "...", _call, "recompute", when_on("recompute"), in_model=True)
@@ -56,7 +64,8 @@ def _call(stock: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -
         finally:
             thread.is_inside_block = False
 
-    is_block = not thread.is_inside_block and layer.training and layer in current().state(_Blocks).layers
-    if is_block and paddle.is_grad_enabled() and takes_plain_values(args, kwargs):
-        return thread.replayer.run(layer, forward, Arguments(args, kwargs))
+    block = None if thread.is_inside_block else current().state(_Blocks).by_layer_id.get(id(layer))
+    is_training = layer.training and paddle.is_grad_enabled()
+    if block and not block.runs_as_stock and is_training and takes_plain_values(args, kwargs):
+        return thread.replayer.run(block, forward, Arguments(args, kwargs))
     return stock(layer, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Which layers of a model are worth recomputing, and safe to run twice."""
+"""Which layers of a model are worth recomputing. Whether one can safely run twice is found as it runs."""
 
 from __future__ import annotations
 
@@ -12,11 +12,9 @@ __all__ = ["blocks_of", "takes_plain_values"]
 
 # What stays in memory is each block's input, and all of one block. Small blocks raise the first, large ones the second.
 _MOST_WEIGHTS = 8
-# These keep a state of their own that a second run would advance.
+# These are known to keep a state that a second run would advance, so they are not even tried.
 _STATEFUL_CLASSES = {"RNNBase", "SpectralNorm"}
 _STATEFUL_PACKAGES = ("paddle.nn.quant", "paddle.quantization", "paddleslim")
-# A second run would draw from NumPy's or Python's random numbers, which a loader's thread shares, or nest a recompute.
-_UNSAFE_NAMES = {"random", "recompute"}
 
 
 def blocks_of(model: Any) -> list[Any]:
@@ -26,7 +24,7 @@ def blocks_of(model: Any) -> list[Any]:
         for layer in model.sublayers()
         if layer.sublayers()
         and 1 <= _weights_in(layer) <= _MOST_WEIGHTS
-        and not any(map(_is_unsafe, layer.sublayers(include_self=True)))
+        and not any(map(_is_left_out, layer.sublayers(include_self=True)))
     ]
 
 
@@ -34,12 +32,13 @@ def _weights_in(layer: Any) -> int:
     return sum(parameter.ndim > 1 for parameter in layer.parameters())
 
 
-def _is_unsafe(layer: Any) -> bool:
+def _is_left_out(layer: Any) -> bool:
     kind = type(layer)
     if kind.__module__.startswith(_STATEFUL_PACKAGES) or _STATEFUL_CLASSES & {base.__name__ for base in kind.__mro__}:
         return True
     methods = [inspect.unwrap(value) for value in vars(kind).values() if inspect.isfunction(value)]
-    return any(_UNSAFE_NAMES & set(method.__code__.co_names) for method in methods if method.__name__ != "__init__")
+    # A layer that calls Paddle's own `recompute` saves its memory already.
+    return any("recompute" in method.__code__.co_names for method in methods if method.__name__ != "__init__")
 
 
 def takes_plain_values(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""Runs one block so that its saved tensors are dropped, and runs it again when the backward pass asks for one.
+"""One call of a block: its saved tensors are dropped, and made again when the backward pass asks for one.
 
 Paddle's own `recompute` is not used. In 2.6 it cannot keep the random state on a CPU, and in 3 it rewinds NumPy's
 random state, which a loader's thread is using meanwhile. Both update batch norm's statistics twice.
@@ -6,84 +6,33 @@ random state, which a loader's thread is using meanwhile. Both update batch norm
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from ....errors import MemSafeError
 from ....guards.bands.arguments import Arguments, leaves, with_leaves
 from ....runtime import current
 from ....runtime.rewiring import temporary_attr
-from ....terms import Guard
+from ...random_streams import RandomStreams
+from .loaders import Loaders
+from .state import running_statistics
+from .tensors import alias, are_same, checksum
 
-__all__ = ["Replayer"]
+__all__ = ["Replay", "Saved"]
 
 _AMP_STATE = ("_amp_level", "_amp_dtype", "_use_promote")
-_SMALL_SHARE = 0.1  # of the largest block's activations
 
 
-class Replayer:
-    """Runs the blocks of one thread."""
-
-    def __init__(self) -> None:
-        self._pending: weakref.WeakSet[_Replay] = weakref.WeakSet()
-        """The calls that the backward pass has yet to reach."""
-        self._dropped: list[int] = []
-        """The bytes of each block that was dropped since a backward pass last began."""
-
-    def run(self, layer: Any, forward: Callable[..., Any], call: Arguments) -> Any:
-        """`call.apply(forward)`. If that changes its input or the layer's buffers, nothing is dropped."""
-        import paddle
-
-        replay, buffers = _Replay(layer, forward, call, self._count_saving), _buffer_versions(layer)
-        saved: list[_Saved] = []
-        sizes: dict[int, int] = {}
-
-        def pack(tensor: Any) -> _Saved:
-            if not tensor.persistable:
-                sizes[tensor.data_ptr()] = math.prod(tensor.shape) * tensor.element_size()
-            saved.append(_Saved(replay, _alias(tensor)))
-            return saved[-1]
-
-        try:
-            with paddle.autograd.saved_tensors_hooks(pack, _Saved.take):
-                output = call.apply(forward)
-            replay.bytes = sum(sizes.values())
-            can_replay = replay.has_same_inputs() and _buffer_versions(layer) == buffers
-            if can_replay and (_talks_to_other_ranks(layer) or not self._is_cheap_to_keep(replay)):
-                replay.drop(saved)
-                self._dropped.append(replay.bytes)
-            self._pending.add(replay)
-        finally:
-            saved.clear()
-        return output
-
-    def _count_saving(self) -> None:
-        """As a backward pass begins. It holds one block at a time again."""
-        if self._dropped:
-            current().reporter.guard_acted(Guard.RECOMPUTED, sum(self._dropped) - max(self._dropped))
-            self._dropped.clear()
-
-    def _is_cheap_to_keep(self, replay: _Replay) -> bool:
-        """Deep blocks hold little and take long. They are kept, until together they hold as much as the largest."""
-        largest = max((other.bytes for other in self._pending), default=0)
-        kept = sum(other.bytes for other in self._pending if not other.is_dropped)
-        return replay.bytes < min(_SMALL_SHARE * largest, largest - kept)
-
-
-def _talks_to_other_ranks(layer: Any) -> bool:
-    """Every rank must then run it again, whatever the size of its own input."""
-    return any(type(part).__name__ == "SyncBatchNorm" for part in layer.sublayers())
-
-
-class _Saved:
+class Saved:
     """Stands in the autograd graph for a tensor that the backward pass will need."""
 
-    def __init__(self, replay: _Replay, tensor: Any) -> None:
-        self.replay: _Replay | None = replay
-        self.tensor = tensor
+    def __init__(self, replay: Replay, tensor: Any) -> None:
+        self.replay: Replay | None = replay
+        self.is_weight = tensor.persistable
+        self.tensor = alias(tensor)
 
     def take(self) -> Any:
         if self.tensor is None and self.replay:
@@ -94,55 +43,122 @@ class _Saved:
         return tensor
 
 
-class _Replay:
-    """One call of a block, with the random state and the AMP mode that it had."""
+@dataclass
+class _Activation:
+    """A tensor that a second run must give again. Several operators may have saved it."""
+
+    checksum: Any
+    entries: list[weakref.ref[Saved]] = field(default_factory=list)
+
+
+class Replay:
+    """One call of a block, with the random state, the AMP mode and the layers' attributes that it had."""
 
     def __init__(self, layer: Any, forward: Callable[..., Any], call: Arguments, on_run: Callable[[], None]) -> None:
-        self._layer, self._forward, self._on_run = layer, forward, on_run
+        self._name, self._forward, self._on_run = type(layer).__name__, forward, on_run
         self._args, self._kwargs = with_leaves(list(call), [_detached(value) for value in leaves(call)])
         self._versions = self._input_versions()
         self._random_state, self._amp_state = _random_state(), _amp_state()
-        self._wanted: list[tuple[weakref.ref[_Saved], list[int]]] = []
+        self._layers = layer.sublayers(include_self=True)
+        self._attributes = [dict(vars(each)) for each in self._layers]
+        self._shapes: list[list[int]] = []
+        self._activations: dict[int, _Activation] = {}
+        """By their place in the order of saving."""
         self.bytes = 0
         """Of the activations that it saves for the backward pass."""
         self.is_dropped = False
+        self.may_have_drawn = False
+        """A global random stream moved during the first run, while a loader was at work too."""
 
     def has_same_inputs(self) -> bool:
         return self._input_versions() == self._versions
 
-    def drop(self, saved: list[_Saved]) -> None:
-        """Free the saved tensors, which the second run is to give again."""
+    def note(self, saved: list[Saved]) -> None:
+        """Take the checksums of what the first run saved.
+
+        Weights and inputs stay in memory anyway. Vectors stay too: they are small, and batch norm saves some that it
+        never fills.
+        """
+        inputs = {value.data_ptr() for value in leaves([self._args, self._kwargs]) if hasattr(value, "data_ptr")}
+        self._shapes = [list(entry.tensor.shape) for entry in saved]
+        first_places: dict[object, int] = {}
+        for place, entry in enumerate(saved):
+            tensor = entry.tensor
+            if entry.is_weight or tensor.ndim <= 1 or tensor.data_ptr() in inputs:
+                continue
+            first = first_places.setdefault((tensor.data_ptr(), tensor.dtype, *tensor.shape, *tensor.strides), place)
+            if first == place:
+                self._activations[place] = _Activation(checksum(tensor))
+            self._activations[first].entries.append(weakref.ref(entry))
+
+    def rehearse(self) -> bool:
+        """Whether a second run, made at once, gives the same activations and leaves batch norm's statistics alone.
+
+        It holds no activation, so that it adds little to those of the first run.
+        """
+        shapes, checksums = [], []
+
+        def note(tensor: Any) -> None:
+            if len(shapes) in self._activations:
+                checksums.append(checksum(tensor))
+            shapes.append(list(tensor.shape))
+
+        statistics = running_statistics(self._layers)
+        before = [tensor.numpy().copy() for tensor in statistics]
+        self._run_again(note)
+        changed = [(each, old) for each, old in zip(statistics, before) if each.numpy().tobytes() != old.tobytes()]
+        for tensor, old in changed:
+            tensor.set_value(old)
+        return not changed and shapes == self._shapes and self._matches(checksums)
+
+    def drop(self) -> None:
+        """Free the activations, which the second run is to give again."""
         self.is_dropped = True
-        for entry in saved:
-            self._wanted.append((weakref.ref(entry), entry.tensor.shape))
-            entry.tensor = None
+        for activation in self._activations.values():
+            for entry in _living(activation):
+                entry.tensor = None
 
     def run(self) -> None:
-        import paddle
-
         if not self.has_same_inputs():
             raise self._error("its input was changed in place after it ran")
         self._on_run()
         again: list[Any] = []
-        hooks = paddle.autograd.saved_tensors_hooks(lambda tensor: again.append(_alias(tensor)), lambda nothing: None)
+        self._run_again(lambda tensor: again.append(alias(tensor)))
+        if [list(tensor.shape) for tensor in again] != self._shapes:
+            raise self._error("it ran other operators the second time")
+        if not self._matches([checksum(again[place]) for place in self._activations]):
+            raise self._error("it gave other values the second time")
+        for place, activation in self._activations.items():
+            for entry in _living(activation):
+                entry.tensor, entry.replay = alias(again[place]), None
+        again.clear()
+
+    def _matches(self, checksums: list[Any]) -> bool:
+        return are_same(checksums, [activation.checksum for activation in self._activations.values()])
+
+    def _run_again(self, on_saved: Callable[[Any], None]) -> None:
+        import paddle
+
+        hooks = paddle.autograd.saved_tensors_hooks(on_saved, lambda nothing: None)
         with self._as_in_the_first_run(), paddle.set_grad_enabled(True), hooks:
             self._forward(*self._args, **self._kwargs)
-        if [tensor.shape for tensor in again] != [shape for _, shape in self._wanted]:
-            raise self._error("it ran other operators the second time")
-        for (reference, _), tensor in zip(self._wanted, again):
-            if entry := reference():
-                entry.tensor, entry.replay = tensor, None
-        again.clear()
 
     @contextmanager
     def _as_in_the_first_run(self) -> Iterator[None]:
         with ExitStack() as stack:
+            if self.may_have_drawn:
+                stack.enter_context(current().state(Loaders).paused())
+                stack.callback(RandomStreams().rewind)
             stack.callback(_set_random_state, _random_state())
             stack.callback(_set_amp_state, _amp_state())
             _set_random_state(self._random_state)
             _set_amp_state(self._amp_state)
-            for layer in self._layer.sublayers():
-                if "_momentum" in vars(layer):  # at 1, batch norm leaves its running statistics as they are
+            for layer, attributes in zip(self._layers, self._attributes):
+                now = vars(layer)
+                for name, value in attributes.items():
+                    if now.get(name) is not value:  # such as `training`, after a call of `eval`
+                        stack.enter_context(temporary_attr(layer, name, value))
+                if "_momentum" in now:  # at 1, batch norm leaves its running statistics as they are
                     stack.enter_context(temporary_attr(layer, "_momentum", 1.0))
             yield
 
@@ -150,16 +166,11 @@ class _Replay:
         return [getattr(value, "inplace_version", None) for value in leaves([self._args, self._kwargs])]
 
     def _error(self, reason: str) -> MemSafeError:
-        return MemSafeError(f"{type(self._layer).__name__} cannot be recomputed: {reason}. Set recompute to false")
+        return MemSafeError(f"{self._name} cannot be recomputed: {reason}. Set recompute to false")
 
 
-def _alias(tensor: Any) -> Any:
-    """Another tensor on the same memory. Paddle empties the one that it is handed, and `detach` would share that fate."""
-    import paddle
-
-    alias = paddle.Tensor()
-    alias.get_tensor()._share_data_with(tensor.get_tensor())
-    return alias
+def _living(activation: _Activation) -> list[Saved]:
+    return [entry for reference in activation.entries if (entry := reference())]
 
 
 def _detached(value: Any) -> Any:
@@ -168,10 +179,6 @@ def _detached(value: Any) -> Any:
     tensor = value.detach()
     tensor.stop_gradient = value.stop_gradient  # which decides what an operator saves
     return tensor
-
-
-def _buffer_versions(layer: Any) -> list[tuple[str, int]]:
-    return [(buffer.name, buffer.inplace_version) for buffer in layer.buffers()]
 
 
 def _random_state() -> Any:

@@ -15,7 +15,16 @@ from ..errors import MemSafeError, require
 from ..log import warn_once
 from ..masks.inputs import checked_size
 
-__all__ = ["Distances", "border_map", "draw_border", "draw_distances", "drawable", "padded_outline"]
+__all__ = [
+    "Distances",
+    "Draw",
+    "border_map",
+    "draw_border",
+    "draw_distances",
+    "drawable",
+    "draws_the_same",
+    "padded_outline",
+]
 
 Distances = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """Takes a row of x, a column of y and the two ends of an edge. Gives each pixel's distance from that edge."""
@@ -23,6 +32,19 @@ Distances = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], np.ndarra
 _FARTHEST = 1 << 24  # beyond this, float32 cannot tell one pixel from the next
 _BAND_PIXELS = 1 << 15
 _CHANNEL_COUNTS = (1, 3, 4)
+
+Draw = Callable[[np.ndarray, np.ndarray, np.ndarray], object]
+"""Adds a `[V, 2]` polygon to a canvas and to a mask."""
+
+_SAMPLE_SIZE = (150, 200)
+_SAMPLE_POLYGONS = (
+    [[30.4, 20.7], [170.2, 31.1], [161.9, 120.3], [24.6, 104.8]],  # large and tilted
+    [[10, 130], [190, 130], [190, 138], [10, 138]],  # a line of text
+    [[100.5, 5.2], [106.1, 5.9], [105.3, 10.6], [100.2, 10.1]],  # a dot
+    [[60.3, 60.1], [90.8, 45.5], [120.2, 62.4], [116.7, 80.9], [90.1, 64.2], [65.5, 78.6]],  # curved, inside the first
+    [[-20.5, -8.3], [40.1, -4.4], [35.7, 25.2], [-18.2, 22.9]],  # over the near edges
+    [[175.3, 110.6], [230.8, 140.2], [180.4, 170.7]],  # over the far edges
+)
 
 
 def border_map(
@@ -81,6 +103,15 @@ def draw_border(polygon: Any, canvas: np.ndarray, mask: np.ndarray, shrink_ratio
     cv2.fillPoly(mask, [padded], 1.0)
     draw_distances(points, padded, reach, canvas, _paddleocr_distances)
     return True
+
+
+def draws_the_same(first: Draw, second: Draw) -> bool:
+    """Whether two functions draw the same border map and mask for a small sample of polygons."""
+    maps = np.zeros((2, 2, *_SAMPLE_SIZE), np.float32)
+    for draw, (canvas, mask) in zip((first, second), maps):
+        for polygon in _SAMPLE_POLYGONS:
+            draw(np.array(polygon, np.float32), canvas, mask)
+    return bool(np.abs(maps[0] - maps[1]).max() <= 1e-6)
 
 
 def padded_outline(points: np.ndarray, reach: float) -> np.ndarray:

@@ -111,7 +111,10 @@ def solov2_fork(keep):
     """A `get_seg_single` that returns only the first `keep` of the instances that NMS leaves."""
 
     def get_seg_single(self, cate_preds, seg_preds, kernel_preds, featmap_size, im_shape, scale_factor):
-        masks, scores, labels = self.mask_nms(seg_preds, cate_preds, kernel_preds)
+        masks = functional.sigmoid(functional.conv2d(seg_preds, kernel_preds[:5].unsqueeze([2, 3])))[0]
+        masks, scores, labels = self.mask_nms(masks, cate_preds[:5].max(axis=1), cate_preds[:5].argmax(axis=1))
+        height, width = im_shape.astype("int32").tolist()
+        masks = functional.interpolate(masks.unsqueeze(0), scale_factor=4, mode="bilinear")[0, :, :height, :width]
         size = (im_shape / scale_factor + 0.5).astype("int32").tolist()
         masks = functional.interpolate(masks[:keep].unsqueeze(0), size, mode="bilinear")[0]
         return (masks > self.mask_threshold).astype("uint8"), labels[:keep], scores[:keep]
@@ -125,9 +128,8 @@ def solov2_head(mask_nms=lambda *inputs: inputs):
 
 def run_solov2(head):
     rng = np.random.default_rng(0)
-    masks, labels, scores = head.get_seg_single(
-        tensor(rng.random(5)), tensor(rng.random((5, 8, 8))), paddle.arange(5), [8, 8], tensor([32, 32]), tensor([1])
-    )
+    outputs = rng.random((9, 2)), rng.normal(size=(1, 4, 8, 8)), rng.normal(size=(9, 4))
+    masks, labels, scores = head.get_seg_single(*map(tensor, outputs), [8, 8], tensor([32, 32]), tensor([1]))
     return scores, labels, masks
 
 
@@ -147,6 +149,7 @@ def test_two_threads_share_a_solov2_head(monkeypatch):
     monkeypatch.setattr(SOLOv2Head, "get_seg_single", solov2_fork(keep=5))
     head, stock = solov2_head(mask_nms), run_solov2(solov2_head())
     paddle_memsafe.enable()
+    run_solov2(solov2_head())  # the comparison with stock, which would pass the barrier more often
     threads = [threading.Thread(target=lambda: results.append(run_solov2(head))) for _ in range(2)]
     for thread in threads:
         thread.start()

@@ -48,6 +48,24 @@ try:
 except MemoryError:
     print("stock ran out")
 """
+FORK = """
+import forks
+paddle_memsafe.disable()
+loss, transform = ([module for name, module in sys.modules.items() if name.endswith(end)] for end in ENDS)
+kind, name = (loss[0].DBModuleLoss, "_draw_border_map") if loss else (transform[0].DBNetTargets, "draw_border_map")
+setattr(kind, name, forks.forked(vars(kind)[name], "absolute_distance / distance", "(absolute_distance / distance) ** 2"))
+polygons = [[[10, 10], [100, 14], [96, 60], [12, 50]]]
+stock = targets((96, 128), polygons)
+paddle_memsafe.enable()
+print("RESULT", json.dumps([np.array_equal(targets((96, 128), polygons), stock) for _ in range(2)]))
+""".replace("ENDS", repr((".db_module_loss", ".dbnet_targets")))
+
+
+@RELEASES
+def test_a_fork_keeps_its_arithmetic(release):
+    run = python("-c", START + FORK, release)
+    assert run.result == [True, True]
+    assert ["draw_border_map is not code this version knows" in line for line in run.said] == [True]
 
 
 @RELEASES

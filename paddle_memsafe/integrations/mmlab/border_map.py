@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,34 +11,47 @@ import numpy as np
 
 from ...costs import border_map_bytes
 from ...findings import Finding
-from ...guards.border_map import Distances, draw_distances, drawable, padded_outline
+from ...guards.border_map import Distances, Draw, draw_distances, drawable, draws_the_same, padded_outline
 from ...runtime import Patch, current, is_on
 from ...runtime.rewiring import global_of
 from ...sizes import MIB, format_bytes
 from ...terms import Code, Guard, Severity
+from ..comparing import options_of, require_agreement
 
 __all__ = ["PATCHES"]
 
 _WORTH_NAMING = 256 * MIB  # augmentation moves sound labels off the image too, but they cost stock less than this
 _FIX = "Correct this label. To find others: paddle-memsafe scan --images DIR --labels FILE"
+_Pad = Callable[[np.ndarray, float], np.ndarray]
 
 
 def _draw_in_loss(stock: Callable[..., None], self: Any, polygon: np.ndarray, canvas: Any, mask: Any) -> None:
-    _draw(stock, self.shrink_ratio, polygon, canvas, mask, global_of(stock, "offset_polygon"), self._dist_points2line)
+    _compared(stock, self, global_of(stock, "offset_polygon"), self._dist_points2line)(polygon, canvas, mask)
 
 
 def _draw_in_loader(stock: Callable[..., None], self: Any, polygon: np.ndarray, canvas: Any, mask: Any) -> None:
-    _draw(stock, self.shrink_ratio, polygon, canvas, mask, padded_outline, self.point2line)
+    _compared(stock, self, padded_outline, self.point2line)(polygon, canvas, mask)
+
+
+def _compared(stock: Callable[..., None], self: Any, pad: _Pad, distances: Distances) -> Draw:
+    """The bounded way to draw, once it has drawn what stock draws."""
+    draw = functools.partial(_draw, stock, self.shrink_ratio, pad, distances)
+
+    def compare() -> bool:
+        return draws_the_same(draw, functools.partial(stock, copy.copy(self)))
+
+    require_agreement((stock, options_of(self)), compare)
+    return draw
 
 
 def _draw(
     stock: Callable[..., None],
     shrink_ratio: float,
+    pad: _Pad,
+    distances: Distances,
     polygon: np.ndarray,
     canvas: np.ndarray,
     mask: np.ndarray,
-    pad: Callable[[np.ndarray, float], np.ndarray],
-    distances: Distances,
 ) -> None:
     """The outline and the distances come from MMOCR's own functions. Only the pixels that they run on are fewer."""
     points = polygon.reshape(-1, 2)

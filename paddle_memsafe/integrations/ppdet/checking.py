@@ -1,7 +1,8 @@
 """Checks what a mask head's wrapper made, and runs stock code instead if the result cannot be trusted.
 
 A wrapper relies on how stock code works inside. A new release or a fork can change that and keep the same signature,
-so recognising the code when it is patched is not enough: every call is checked too.
+so recognising the code when it is patched is not enough. Every call's masks are checked against its boxes, and before
+the first result is used, the wrapper and stock code must give the same masks for a small sample.
 """
 
 from __future__ import annotations
@@ -17,9 +18,12 @@ import numpy as np
 from ...costs import MASK_HEADS, UNKNOWN_HEAD, paste_bytes
 from ...masks import RleMasks
 from ...runtime import Patch, UnrecognisedCode, current, report_unprotected
+from ...settings import Paste
 from ...shortages import shortage_of
 from ...terms import DeviceKind, Guard
-from .pasting import paste_patch
+from ..comparing import agrees_with_stock, is_known_to_differ, options_of
+from .pasting import paste_mode, paste_patch, pasting_as
+from .samples import in_full_precision, is_same_output
 
 __all__ = ["DENSE_MASKS", "HeadResult", "call_on_copies", "expect", "head_patch"]
 
@@ -43,15 +47,32 @@ class HeadResult:
     """The height and width that each image's masks must have."""
 
 
+@dataclass(frozen=True)
+class _Head:
+    target: str
+    protects: str
+    wrapper: Callable[..., HeadResult | None]
+    sample: Callable[..., tuple[Any, ...]] | None
+
+
 def head_patch(
-    module: str, target: str, parameters: str, wrapper: Callable[..., HeadResult | None], protects: str, **options: Any
+    module: str,
+    target: str,
+    parameters: str,
+    wrapper: Callable[..., HeadResult | None],
+    protects: str,
+    sample: Callable[..., tuple[Any, ...]] | None = None,
+    **options: Any,
 ) -> Patch:
     """A `Patch` for a method that enlarges masks. Its wrapper returns None for a call that stock code should handle.
+
+    `sample` takes the arguments of a real call, and returns those of a small one, the same each time. If the wrapper
+    and stock code disagree on those, stock code runs from then on, with one warning.
 
     Stock code also runs, with one warning, if the wrapper's masks do not match its boxes or the wrapper raises.
     Running out of memory is the exception: stock code needs more, so that error passes through.
     """
-    checked = functools.partial(_run_checked, wrapper, target, protects)
+    checked = functools.partial(_run_checked, _Head(target, protects, wrapper, sample))
     return paste_patch(module, target, parameters, checked, protects, **options)
 
 
@@ -77,27 +98,45 @@ def _copied(value: Any) -> Any:
     return value.clone() if isinstance(value, paddle.Tensor) else value
 
 
-def _run_checked(
-    wrapper: Callable[..., HeadResult | None],
-    target: str,
-    protects: str,
-    stock: Callable[..., Any],
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> Any:
+def _run_checked(head: _Head, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    is_method = "." in head.target
+    mode = Paste.CHUNK if paste_mode() is Paste.CHUNK else Paste.RLE  # `cap` differs on purpose, in its last step only
+    use = (stock, mode, options_of(args[0]) if is_method else None)
+    if not is_known_to_differ(use):
+        result = _checked_result(head, stock, *args, **kwargs)
+        if result is None:
+            return stock(*args, **kwargs)
+        if agrees_with_stock(use, lambda: _agrees_on_sample(head, mode, stock, *args, **kwargs)):
+            _count_saving(head.target, result)
+            return result.outputs
+    is_first = current().notices.is_new(DENSE_MASKS)
+    if is_method or is_first:
+        raise UnrecognisedCode("it gave other masks than the guard on a small input")
+    return stock(*args, **kwargs)  # `paste_mask`, for a head that has been named for the same difference
+
+
+def _checked_result(head: _Head, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> HeadResult | None:
     try:
-        result = wrapper(stock, *args, **kwargs)
+        result = head.wrapper(stock, *args, **kwargs)
         if result is not None:
             _check(result)
-            _count_saving(target, result)
-            return result.outputs
     except Exception as error:
         if shortage_of(error):
             raise
-        _report_fallback(target, protects, error)
-    # Outside the handler, so that the traceback no longer holds the failed attempt's tensors.
-    return stock(*args, **kwargs)
+        _report_fallback(head.target, head.protects, error)
+        return None
+    return result
+
+
+def _agrees_on_sample(head: _Head, mode: Paste, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> bool:
+    if head.sample is None:
+        return True
+    with in_full_precision():
+        with pasting_as(Paste.OFF):
+            expected = stock(*head.sample(*args, **kwargs))
+        with pasting_as(mode):
+            found = head.wrapper(stock, *head.sample(*args, **kwargs))
+    return found is None or is_same_output(found.outputs, expected)
 
 
 def _count_saving(target: str, result: HeadResult) -> None:

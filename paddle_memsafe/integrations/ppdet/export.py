@@ -7,14 +7,19 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import numpy as np
 import yaml
 
 from ...costs import MASK_HEADS
 from ...log import log
+from ...masks import RleMasks, paste_masks_rle, to_numpy
 from ...runtime import Patch, current, report_unprotected, settings, when_on
-from ...settings import Export
+from ...settings import Export, Paste
 from ...sizes import format_bytes
-from .pasting import POST_PROCESS
+from ..comparing import agrees_with_stock
+from .heads.mask_rcnn import sample_batch
+from .pasting import POST_PROCESS, pasting_as
+from .samples import IMAGE, in_full_precision, is_same_output, tensor
 
 __all__ = ["PATCHES"]
 
@@ -30,9 +35,30 @@ def _has_mask_rcnn_head(model: Any) -> bool:
     return type(getattr(model, "mask_post_process", None)).__name__ == "MaskPostProcess"
 
 
+def _gives_small_masks(model: Any) -> bool:
+    """Only if pasting them later, as the guard on `infer.py` does, gives the masks of the model's own paste."""
+    if settings().export is not Export.SMALL_MASKS or not _has_mask_rcnn_head(model):
+        return False
+
+    def compare() -> bool:
+        head, masks, rows, _, _ = sample_batch(model.mask_post_process)
+        arguments = masks, rows, tensor([len(rows)], "int32"), tensor([IMAGE])
+        with in_full_precision(), pasting_as(Paste.OFF):
+            ours = paste_masks_rle(_small_masks(head, *arguments), to_numpy(rows)[:, 2:], IMAGE)
+            return is_same_output(RleMasks(ours, np.int32), head(*arguments))
+
+    # The answer is kept for the rest of the export, which replaces the method and may set the head's switches.
+    return agrees_with_stock((_PROTECTS, type(model.mask_post_process)), compare)
+
+
 def _export(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
-    if settings().export is Export.STOCK or not _has_mask_rcnn_head(trainer.model):
-        if _has_mask_rcnn_head(trainer.model):
+    if not _gives_small_masks(trainer.model):
+        if _has_mask_rcnn_head(trainer.model) and settings().export is Export.SMALL_MASKS:
+            report_unprotected(
+                "This model's MaskPostProcess does not paste as stock's does, so the export keeps its dense paste. "
+                f"Unprotected: {_PROTECTS}."
+            )
+        elif _has_mask_rcnn_head(trainer.model):
             per_instance = MASK_HEADS["MaskPostProcess"].cpu * _PHOTO_PIXELS
             report_unprotected(
                 "This export keeps the dense paste of masks. On a CPU it takes "
@@ -53,7 +79,7 @@ def _export(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) 
 def _dump_infer_config(stock: Callable[..., None], config: Any, path: str, image_shape: Any, model: Any) -> None:
     """Without the toolkit, `infer.py` must then show no masks, rather than take the small ones for dense ones."""
     stock(config, path, image_shape, model)
-    if settings().export is Export.SMALL_MASKS and _has_mask_rcnn_head(model):
+    if _gives_small_masks(model):
         with open(path, encoding="utf-8") as file:
             values = yaml.safe_load(file)
         with open(path, "w", encoding="utf-8") as file:

@@ -1,10 +1,12 @@
-"""BudgetGate small masks into a model's `mask` output, as the `paste` setting asks. Every mask head ends here."""
+"""Turn small masks into a model's `mask` output, as the `paste` setting asks. Every mask head ends here."""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,7 @@ from ...masks import RleMasks, paste_capped_rle, paste_dense, paste_masks_rle, t
 from ...masks.inputs import checked_size
 from ...probes.budget import allowance
 from ...probes.host import HostMemory
-from ...runtime import Patch, is_on, settings
+from ...runtime import Patch, current, is_on, settings
 from ...settings import Paste
 from ...sizes import format_bytes
 from ...terms import Refusal
@@ -26,7 +28,9 @@ __all__ = [
     "dense_output",
     "is_placeholder",
     "mask_output",
+    "paste_mode",
     "paste_patch",
+    "pasting_as",
 ]
 
 POST_PROCESS = "ppdet.modeling.post_process"
@@ -54,11 +58,30 @@ def blank_instance(size: Any) -> Instances:
     return Instances(np.zeros((1, 1, 1), np.float32), np.zeros((1, 4)), checked_size(size))
 
 
+class _Override(threading.local):
+    mode: Paste | None = None
+
+
+@contextmanager
+def pasting_as(mode: Paste) -> Iterator[None]:
+    """In this thread, paste in this mode whatever the settings say. For comparisons with stock."""
+    override = current().state(_Override)
+    before, override.mode = override.mode, mode
+    try:
+        yield
+    finally:
+        override.mode = before
+
+
+def paste_mode() -> Paste:
+    return current().state(_Override).mode or settings().paste
+
+
 def _is_pasting() -> bool:
     """Whether to replace a stock paste now. A static graph is always built from stock code."""
     import paddle
 
-    return is_on("paste") and paddle.in_dynamic_mode()
+    return is_on("paste") and paste_mode() is not Paste.OFF and paddle.in_dynamic_mode()
 
 
 paste_patch = functools.partial(Patch, when=_is_pasting, in_model=True)
@@ -66,7 +89,7 @@ paste_patch = functools.partial(Patch, when=_is_pasting, in_model=True)
 
 def mask_output(images: Iterable[Instances], threshold: float, dtype: str, on_cpu: bool = False) -> Any:
     """The masks of a batch: `RleMasks`, or for `paste: chunk` the stock tensor."""
-    mode = settings().paste
+    mode = paste_mode()
     if mode is Paste.CHUNK:
         return dense_output(list(images), threshold, dtype, on_cpu)
     rles = []

@@ -5,17 +5,20 @@ from __future__ import annotations
 import copy
 import functools
 import math
+import random
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...costs import border_map_bytes
-from ...guards.border_map import draw_border, drawable
+from ...guards.border_map import draw_border, drawable, draws_the_same
 from ...runtime import Patch, current, when_on
 from ...runtime.rewiring import global_of, with_globals
 from ...scan.labels import Polygon
 from ...terms import Code, Guard
+from ..comparing import are_equal, options_of, require_agreement
+from ..random_streams import RandomStreams
 from .loading import report_sample
 
 __all__ = ["PATCHES"]
@@ -61,10 +64,50 @@ def _make_border_map(stock: Callable[..., Any], self: Any, data: dict[str, Any])
 def _draw_border_map(
     stock: Callable[..., None], self: Any, polygon: Any, canvas: Any, mask: Any, shrink_ratio: float | None = None
 ) -> None:
-    draw_border(polygon, canvas, mask, self.shrink_ratio if shrink_ratio is None else shrink_ratio)
+    given = () if shrink_ratio is None else (shrink_ratio,)
+    draw = functools.partial(draw_border, shrink_ratio=self.shrink_ratio if shrink_ratio is None else shrink_ratio)
+
+    def compare() -> bool:
+        return draws_the_same(draw, lambda *sample: stock(copy.copy(self), *sample, *given))
+
+    require_agreement((stock, options_of(self), given), compare)
+    draw(polygon, canvas, mask)
 
 
 def _copy_paste(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
+    def compare() -> bool:
+        ours = _pasted_sample(functools.partial(_paste_what_fits, stock), self)
+        return are_equal(ours, _pasted_sample(stock, self))
+
+    require_agreement((stock, options_of(self)), compare)
+    return _paste_what_fits(stock, self, data)
+
+
+def _pasted_sample(paste: Callable[[Any, dict[str, Any]], Any], transform: Any) -> dict[str, Any]:
+    """The result of a small sample, of whose donor's texts two fit and two do not; and the next random numbers.
+
+    This runs in the loader, which is about to draw from the global streams itself, so it may rewind them.
+    """
+
+    def sample(corners: list[tuple[int, int]], seed: int) -> dict[str, Any]:
+        image = np.random.default_rng(seed).integers(0, 256, (48, 64, 3), np.uint8)
+        polygons = np.array([[[1, 1], [x, 1], [x, y], [1, y]] for x, y in corners], np.float32)
+        texts = [str(corner) for corner in corners]
+        return {"image": image, "polys": polygons, "texts": texts, "ignore_tags": np.zeros(len(corners), bool)}
+
+    pastes_all, streams = copy.copy(transform), RandomStreams()
+    pastes_all.objects_paste_ratio = 1
+    try:
+        random.seed(0)
+        np.random.seed(0)
+        donor = sample([(12, 7), (100, 9), (20, 9), (70, 70)], seed=1)
+        result = paste(pastes_all, {**sample([(4, 4)], seed=0), "ext_data": [donor]})
+        return {**result, "ext_data": None, "next random numbers": (random.random(), np.random.random())}
+    finally:
+        streams.rewind()
+
+
+def _paste_what_fits(stock: Callable[..., Any], self: Any, data: dict[str, Any]) -> Any:
     """Stock cuts a donor's text out and rotates it before it finds it too large to paste. This finds that first."""
     height, width = data["image"].shape[:2]
     cut_out = global_of(stock, "get_rotate_crop_image")

@@ -22,6 +22,7 @@ from ....masks.resized import just_above, mean_probability
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, mask_output
 from ..resizing import at_input_resolution, resized_instances
+from ..samples import IMAGE, INPUT, noise, tensor
 
 __all__ = ["PATCHES"]
 
@@ -100,6 +101,17 @@ def _logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
 
 
+def _sample(self: Any, head_out: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    small = copy.copy(self)
+    small.num_top_queries = 6
+    queries, classes = 8 * (1 + getattr(self, "dual_groups", 0)), head_out[1].shape[-1]
+    stride = _input_stride(self) or _STRIDE_IN_2_7
+    cells = [side // stride + 1 for side in INPUT]
+    boxes, logits = noise(1, queries, 4, low=0.1, high=0.9), noise(1, queries, classes, low=-3, high=3)
+    outputs = tensor(boxes), tensor(logits), tensor(noise(1, queries, *cells, low=-3, high=3))
+    return small, outputs, tensor([INPUT]), tensor([np.divide(INPUT, IMAGE)]), tensor(np.multiply(cells, stride))
+
+
 PATCHES = [
     head_patch(
         POST_PROCESS,
@@ -107,6 +119,7 @@ PATCHES = [
         "self head_out im_shape scale_factor pad_shape",
         _post_process,
         "the masks of Mask RT-DETR and Mask DINO",
+        _sample,
         uses="with_mask bbox_decode_type interpolate _mask_postprocess",
         optional=True,
     )

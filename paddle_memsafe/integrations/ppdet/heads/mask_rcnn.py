@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -14,12 +15,13 @@ import numpy as np
 from ....log import warn_once
 from ....masks import to_numpy
 from ....masks.inputs import checked_size
-from ....runtime import current, report_unprotected, settings
+from ....runtime import current, report_unprotected
 from ....settings import Paste
 from ..checking import HeadResult, expect, head_patch
-from ..pasting import POST_PROCESS, Instances, dense_output, mask_output, paste_patch
+from ..pasting import POST_PROCESS, Instances, dense_output, mask_output, paste_mode, paste_patch
+from ..samples import BOXES, IMAGE, SCORES, noise, tensor
 
-__all__ = ["PATCHES"]
+__all__ = ["PATCHES", "sample_batch"]
 
 
 class _LastBatch(threading.local):
@@ -58,7 +60,7 @@ def _mask_post_process(
     mask_counts, input_sizes = _noted_batch(origin_shape) or (counts, [None] * len(counts))
     if mask_counts.any():  # otherwise the mask head returns a placeholder too
         expect(len(masks) == mask_counts.sum(), f"{len(masks)} masks for {mask_counts.sum()} boxes")
-    if None in input_sizes and settings().paste is Paste.CAP:
+    if None in input_sizes and paste_mode() is Paste.CAP:
         warn_once("paste=cap cannot tell the network's input size here, so masks are pasted exactly, as by rle")
 
     images, first_mask = [], 0
@@ -68,6 +70,13 @@ def _mask_post_process(
         images.append(Instances(image_masks, boxes[start : start + count], size, input_size))
     output = mask_output(images, self.binary_thresh, "int32", self.assign_on_cpu)
     return HeadResult(output, output, len(boxes), counts.tolist(), sizes)
+
+
+def sample_batch(self: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """Two images of different sizes, with a row of `origin_shape` for each image, which stock reads rightly."""
+    rows = np.column_stack([np.zeros(len(BOXES)), SCORES, BOXES])
+    counts, sizes = tensor([4, len(BOXES) - 4], "int32"), tensor([IMAGE, (80, 91)])
+    return copy.copy(self), tensor(noise(len(BOXES), 28, 28)), tensor(rows), counts, sizes
 
 
 def _noted_batch(origin_shape: Any) -> tuple[np.ndarray, list[tuple[int, int] | None]] | None:
@@ -109,6 +118,10 @@ def _paste_mask(
     return HeadResult(dense, dense, len(boxes), [len(boxes)], [size])
 
 
+def _sample_paste(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    return tensor(noise(len(BOXES), 1, 28, 28)), tensor(BOXES), *IMAGE
+
+
 PATCHES = [
     paste_patch(
         "ppdet.modeling.heads.mask_head",
@@ -131,6 +144,7 @@ PATCHES = [
         "self mask_out bboxes bbox_num origin_shape",
         _mask_post_process,
         "mask pasting in Mask R-CNN",
+        sample_batch,
         uses="paste_mask binary_thresh export_onnx assign_on_cpu",
     ),
     head_patch(
@@ -139,6 +153,7 @@ PATCHES = [
         "masks boxes im_h im_w assign_on_cpu",
         _paste_mask,
         "direct calls of paste_mask",
+        _sample_paste,
         uses="grid_sample",
     ),
 ]

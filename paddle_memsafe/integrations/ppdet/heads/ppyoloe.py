@@ -12,6 +12,7 @@ Stock's boxes are kept, and the real function then makes the masks one at a time
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +26,7 @@ from ....runtime.rewiring import global_of, with_globals
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import Instances, blank_instance, is_placeholder, mask_output
 from ..resizing import resized_instances
+from ..samples import BOXES, IMAGE, INPUT, SCORES, noise, tensor
 
 __all__ = ["PATCHES"]
 
@@ -97,11 +99,27 @@ def _are_rescaled(boxes: Any, input_boxes: Any, scale_factor: Any) -> bool:
     return found.shape == expected.shape and np.allclose(found, expected, rtol=0.01, equal_nan=True)  # allows for AMP
 
 
+def _sample(self: Any, head_outs: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    """An anchor for each box. The values have few bits, so that their products are exact in a GPU's TF32 too."""
+    count, classes, channels = len(BOXES), head_outs[0].shape[1], head_outs[2].shape[1]
+    scale, padded, stride = np.divide(INPUT, IMAGE), [48, 64], 8
+    scores = np.zeros((1, classes, count))
+    scores[0, np.arange(count) % classes, np.arange(count)] = SCORES
+    corners = BOXES * np.tile(scale[::-1], 2) / stride
+    anchors = (corners[:, :2] + corners[:, 2:]) / 2
+    distances = np.tile(anchors - corners[:, :2], 2)[None]
+    coefficients = noise(1, channels, count, low=-8, high=8).round() / 16
+    prototypes = noise(1, channels, *(side // 4 for side in padded), low=-256, high=256).round() / 128
+    outputs = scores, distances, coefficients, prototypes, anchors, np.full((count, 1), stride)
+    return copy.copy(self), [tensor(each) for each in outputs], tensor([INPUT]), tensor([scale]), padded
+
+
 _patch = functools.partial(
     head_patch,
     "ppdet.modeling.heads.ppyoloe_ins_head",
     parameters="self head_outs im_shape scale_factor infer_shape rescale",
     protects="PP-YOLOE's instance masks",
+    sample=_sample,
     uses="process_mask_upsample exclude_post_process mask_thr_binary",
 )
 PATCHES = [

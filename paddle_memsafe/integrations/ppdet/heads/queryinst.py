@@ -8,6 +8,7 @@ Stock gets one image at a time, because it cannot join the masks of images of di
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from ....masks.inputs import checked_size
 from ....runtime.rewiring import with_globals
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, blank_instance, is_placeholder, mask_output
+from ..samples import BOXES, IMAGE, noise, tensor
 
 __all__ = ["PATCHES"]
 
@@ -67,6 +69,13 @@ def _choose_instances(
     return boxes, count, noted[0]
 
 
+def _sample(self: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    small, count = copy.copy(self), len(BOXES)
+    small.num_proposals, small.num_classes = count, 2
+    scores, masks = noise(1, count, 2, low=-3, high=3), noise(count, 2, 28, 28, low=-2, high=2)
+    return small, tensor(scores), tensor([BOXES / 2]), tensor([[0.5] * 4]), tensor([IMAGE], "int32"), tensor(masks)
+
+
 PATCHES = [
     head_patch(
         POST_PROCESS,
@@ -74,6 +83,7 @@ PATCHES = [
         "self scores bboxes scale_factor ori_shape masks",
         _post_process,
         "QueryInst's masks",
+        _sample,
         uses="paste_mask binary_thresh assign_on_cpu",
     )
 ]

@@ -21,6 +21,7 @@ from ....masks.resized import just_above
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import mask_output
 from ..resizing import at_input_resolution, resized_instances
+from ..samples import IMAGE, INPUT, SCORES, noise, tensor
 
 __all__ = ["PATCHES"]
 
@@ -64,6 +65,27 @@ def _get_seg_single(
     return HeadResult((output, labels, scores), output, len(labels), [len(scores)], [size])
 
 
+def _sample(
+    self: Any, cate_preds: Any, seg_preds: Any, kernel_preds: Any, *args: Any, **kwargs: Any
+) -> tuple[Any, ...]:
+    """The first cells of the grid hold an instance each. Each kernel picks a channel of noise as its mask."""
+    count, cells = len(SCORES), [side // _MASK_STRIDE + 1 for side in INPUT]
+    scores, kernels = np.zeros(cate_preds.shape, np.float32), np.zeros(kernel_preds.shape, np.float32)
+    instances = np.arange(count)
+    scores[instances, instances % scores.shape[1]] = SCORES
+    kernels[instances, instances % kernels.shape[1]] = 1
+    features = tensor(noise(1, kernels.shape[1], *cells, low=-3, high=3))
+    return (
+        copy.copy(self),
+        tensor(scores),
+        features,
+        tensor(kernels),
+        cells,
+        tensor(INPUT),
+        tensor([INPUT[0] / IMAGE[0]]),
+    )
+
+
 PATCHES = [
     head_patch(
         "ppdet.modeling.heads.solov2_head",
@@ -71,6 +93,7 @@ PATCHES = [
         "self cate_preds seg_preds kernel_preds featmap_size im_shape scale_factor",
         _get_seg_single,
         "SOLOv2's masks",
+        _sample,
         uses="mask_nms interpolate mask_threshold",
     )
 ]

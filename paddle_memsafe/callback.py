@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from .errors import require
@@ -24,7 +25,8 @@ class MemSafeCallback(Callback):
     """Records GPU and host memory at each step, warns of leaks, and explains an out-of-memory error.
 
     >>> model.fit(data, callbacks=[MemSafeCallback(log_dir="output/memsafe")])
-    >>> MemSafeCallback().attach(trainer)  # a PaddleDetection Trainer
+    >>> trainer.register_callbacks([MemSafeCallback()])  # a PaddleDetection Trainer
+    >>> MemSafeCallback().attach(trainer)  # the same
     >>> MemSafeCallback().attach_ppocr()  # PaddleOCR's train and eval loops
 
     Keywords are the settings of the `memsafe` config block.
@@ -35,6 +37,20 @@ class MemSafeCallback(Callback):
         Settings.of(settings)
         patch_frameworks()
         self._watcher = Watcher(settings)
+        self._offer_to_ppdet()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """PaddleDetection accepts only instances of its own `Callback`, and may be imported after this one is made."""
+        return self._offer_to_ppdet()
+
+    def _offer_to_ppdet(self) -> type:
+        base = getattr(sys.modules.get("ppdet.engine.callbacks"), "Callback", None)
+        if base is None:
+            return type(self)
+        from .integrations.ppdet.callbacks import registrable_class
+
+        return registrable_class(type(self), base)
 
     @property
     def findings(self) -> list[Finding]:

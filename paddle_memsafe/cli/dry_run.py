@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 from dataclasses import replace
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ..integrations.dry_run import SCRATCH_VARIABLE, read_measurements
+    from ..integrations.dry_run import SCRATCH_VARIABLE, read_outcome
     from ..report.dry_runs import dry_run_page
     from ..settings import parse_assignments
     from .output import emit
@@ -50,12 +51,25 @@ def main(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="memsafe-") as scratch:
         environment = {key: value for key, value in script_environment(measuring).items() if key not in _RANK_VARIABLES}
         environment.update({SCRATCH_VARIABLE: scratch, "PYTHONDONTWRITEBYTECODE": "1"})
+        log.info("dry-run: starting the trainer")
         child = Supervisor([sys.executable, *words], environment)
         status = child.wait()
         child.pass_on_ctrl_c()
-        found = read_measurements(Path(scratch))
+        found = read_outcome(Path(scratch))
+    ending = (
+        f"it was ended by {signal.Signals(child.killed_by).name}"
+        if child.killed_by
+        else f"it ended with status {status}"
+    )
+    refusal = f"{words[1] if words[0] == '-m' else words[0]} could not be measured"
     if found is None:
-        reason = f"it ended with status {status}" if status else "it started no PaddleDetection or PaddleOCR training"
-        raise MemSafeError(f"{words[1] if words[0] == '-m' else words[0]} could not be measured: {reason}")
+        raise MemSafeError(f"{refusal}: {ending if status else 'it started no PaddleDetection or PaddleOCR training'}")
+    if isinstance(found, str):
+        raise MemSafeError(f"{refusal}: {found}")
+    if not found.has_ended:
+        found.failure = ending
+    if found.failure and not found.train.points:
+        raise MemSafeError(f"{refusal}: while {found.activity}: {found.failure}")
+    found.budget_flag = args.budget
     gaps = ["the other ranks, and the buffers in which ranks exchange gradients"] if is_distributed else []
-    return emit(dry_run_page(found, command, gaps), args)
+    return emit(dry_run_page(found, command, gaps), args) or (2 if found.failure else 0)

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import os
-import shlex
 import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from ..errors import MemSafeError
 from ..log import log, warn_once
+from ..monitor.command import run_command
 from ..runtime import current, is_on
 from ..scan.command import TrainerCommand
 from ..scan.config import Config
 from ..scan.frontends import Frontend, describe
 from ..scan.labels import Source
+from ..scan.launch import Launch
 from ..scan.scanner import Scan, find_limits, run_scan
 from ..scan.spec import ScanSpec
 from ..settings import Preflight
@@ -57,7 +61,7 @@ def preflight(
             current().reporter.report(replace(finding, severity=Severity.WARNING) if goes_on else finding)
     summary = ", ".join(f"{count:,} {code}" for code, count in counts.items())
     if summary:
-        result = f"{summary}; paddle-memsafe scan -c {shlex.quote(scan.spec.command.config)} lists them"
+        result = f"{summary}; {scan.spec.command.scan_line()} lists them"
     else:
         result = "no problem that the guards do not handle"
     samples = counted(sum(split.samples for split in scan.splits), "sample")
@@ -70,7 +74,8 @@ def scan_live(
     frontend: Frontend, values: dict[str, Any], package: str, splits: Sequence[str], datasets: Sequence[Any] = ()
 ) -> Scan:
     """Scan the data of a trainer that is running. The arguments are those of `preflight`."""
-    spec = ScanSpec(frontend.NAME, settings=current().layers.settings(), command=TrainerCommand.from_words(sys.argv))
+    command = TrainerCommand.from_words(sys.argv, _own_launch())
+    spec = ScanSpec(frontend.NAME, settings=current().layers.settings(), command=command)
     root = Path(next(iter(sys.modules[package].__path__))).parent
     describe(frontend, Config(values, spec.command.config, trainer_root=root), spec, splits)
     lmdbs = [entry for dataset in datasets for entry in getattr(dataset, "lmdb_sets", {}).values()]
@@ -83,3 +88,19 @@ def scan_live(
         return time.monotonic() - started.setdefault(source, time.monotonic()) > _MAX_SECONDS
 
     return run_scan(spec, find_limits(spec, None, None, current_memory()), is_out_of_time)
+
+
+def _own_launch() -> Launch:
+    """What the user typed before the script. Without `run`, only the launcher's own process knows that."""
+    supervised = run_command()
+    words = list(supervised.words) if supervised else []
+    if not supervised and "PADDLE_TRAINER_ID" in os.environ:
+        with suppress(psutil.Error):
+            words = psutil.Process(os.getppid()).cmdline()[1:]
+    script = next((index for index, word in enumerate(words) if [word] == sys.argv[:1]), 0)
+    return Launch(
+        python_words=words[:script] if words[:1] == ["-m"] else [],
+        is_supervised=supervised is not None,
+        settings=supervised.settings if supervised else {},
+        keywords=list(current().layers.keywords()),
+    )

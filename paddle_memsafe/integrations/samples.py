@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import json
 import numbers
 import os
 from collections.abc import Mapping
@@ -40,12 +41,18 @@ def sample_name(dataset: Any, index: Any) -> SampleName:
         if hasattr(dataset, "data_lines"):
             if isinstance(index, (list, tuple)):  # MultiScaleSampler's width, height, index, ratio
                 index = index[2]
+            if not hasattr(dataset, "data_idx_order_list"):  # PaddleOCR's tables, whose lines are JSON
+                return os.path.join(dataset.data_dir, json.loads(dataset.data_lines[index])["filename"])
             order = getattr(dataset, "_index_map", None) or dataset.data_idx_order_list
             line = dataset.data_lines[order[index]]
             name = line.partition(getattr(dataset, "delimiter", "\t").encode())[0].decode(errors="replace").strip()
             return os.path.join(dataset.data_dir, name)
         if hasattr(dataset, "roidbs"):
             return str(dataset.roidbs[index % len(dataset.roidbs)]["im_file"])
+        if hasattr(dataset, "db"):  # PaddleDetection's keypoints, one person at a time
+            return str(dataset.db[index]["image_file"])
+        if hasattr(dataset, "id2name"):  # the same, for whole images
+            return os.path.join(dataset.img_prefix, dataset.id2name[dataset.img_ids[index]])
         if hasattr(dataset, "get_data_info"):  # MMEngine's
             info = dataset.get_data_info(index)
             return str(info.get("img_path") or info["lidar_path"])

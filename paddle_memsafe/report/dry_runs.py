@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from ..diagnose.commands import RunCommand
-from ..diagnose.dry_runs import Curve, Measurements, diagnose_dry_run
+from ..diagnose.dry_runs import diagnose_dry_run, handling_in
+from ..diagnose.measurements import Curve, Measurements, Stage
 from ..findings import Finding
 from ..probes.heap import MAP_LARGE_BLOCKS
+from ..scan.checks.handling import Handling
 from ..sizes import counted, format_bytes
-from ..terms import Severity
+from ..terms import Code, Severity
 from .page import Chart, Page
 
 __all__ = ["dry_run_page"]
+
+_FAR_BEYOND = 8  # times the largest batch that was measured. Peaks curve upwards, so a straight line promises too much
 
 
 def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequence[str] = ()) -> Page:
@@ -29,24 +33,45 @@ def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequenc
     if found.recomputed.points:
         data["train"]["largest_batch_size_with_recompute"] = found.largest_recomputed_batch_size
     if case:
-        is_bounded = case.is_guarded and case.peak > found.budget
+        is_bounded = case.peak > found.budget and handling_in(found, case) is not Handling.FAILS
         basis = "bounded by the guard" if is_bounded else _basis(case.curve.is_measured(1))
         peak = found.budget if is_bounded else case.peak
-        facts.append(("Evaluation", f"{format_bytes(peak)} ({basis}), on {case.sample}"))
+        sample = case.sample if isinstance(case.sample, str) else f"sample {case.sample}"
+        facts.append(("Evaluation", f"{format_bytes(peak)} ({basis}), on {sample}"))
         data["eval"] = {"peak": peak, "sample": case.sample, "measured": case.curve.is_measured(1)}
-    gaps = data["not_examined"] = [*not_examined, *found.not_examined]
-    verdict = f"{_answer(findings)}. The largest batch that fits is {largest}"
-    if largest > found.largest_batch_size_with_holes:
-        verdict += f" with {MAP_LARGE_BLOCKS} set, and {found.largest_batch_size_with_holes} without"
+    gaps = data["not_examined"] = [*not_examined, *found.not_examined, *_never_reached(found)]
+    data["failure"] = found.failure
+    verdict = _answer(found, findings)
+    if found.is_training_known:
+        verdict += f". The largest batch that fits is {largest}"
+        if largest > found.largest_batch_size_with_holes:
+            verdict += f" with {MAP_LARGE_BLOCKS} set, and {found.largest_batch_size_with_holes} without"
+        if found.train.points and largest > _FAR_BEYOND * (measured := found.train.points[-1].size):
+            verdict += f". That is a rough figure, since no batch above {measured} was measured"
+    else:
+        data["train"].update(peak=None, largest_batch_size=None)
     verdict += f". Not measured: {'; '.join(gaps)}." if gaps else "."
     return Page(f"paddle-memsafe dry-run: {shlex.join(command.words)}", verdict, findings, facts, _charts(found), data)
 
 
-def _answer(findings: Sequence[Finding]) -> str:
-    severities = {finding.severity for finding in findings}
-    if Severity.ERROR in severities:
+def _never_reached(found: Measurements) -> list[str]:
+    """What a failure kept from being measured."""
+    if not found.failure:
+        return []
+    if found.stage is Stage.EVALUATION:
+        return ["the rest of the evaluation" if found.evaluations else "evaluation"]
+    return ["the rest of the training steps", "evaluation"]
+
+
+def _answer(found: Measurements, findings: Sequence[Finding]) -> str:
+    warned = {finding.code for finding in findings if finding.severity is Severity.WARNING}
+    if any(finding.severity is Severity.ERROR for finding in findings):
         return "It does not fit"
-    return "It may not fit" if Severity.WARNING in severities else "It fits"
+    if found.failure:
+        return "The dry run could not finish"
+    if Code.BATCH_TOO_LARGE in warned:
+        return "It may not fit"
+    return "It fits only with an evaluation that is not exact" if Code.INPUT_TOO_LARGE in warned else "It fits"
 
 
 def _basis(is_measured: bool) -> str:
@@ -58,6 +83,10 @@ def _training_facts(found: Measurements) -> list[tuple[str, str]]:
     if peak is None:
         return []
     shape, basis = "x".join(map(str, found.shape)), _basis(found.is_train_peak_measured)
+    if found.drawn_size:
+        shape += f", which the model resizes to at most {found.drawn_size[0]}x{found.drawn_size[1]}"
+    if not found.is_training_known:
+        return [("Training", f"{format_bytes(found.train.at(1))} (measured), for a batch of 1 at {shape}")]
     assignment = found.assignment_per_sample * found.batch_size
     facts = [
         ("Training", f"{format_bytes(peak)} ({basis}), for a batch of {found.batch_size} at {shape}"),
@@ -75,7 +104,7 @@ def _training_facts(found: Measurements) -> list[tuple[str, str]]:
 
 
 def _charts(found: Measurements) -> list[Chart]:
-    if not found.train.points:
+    if not found.train.points or not found.is_training_known:
         return []
     last_measured = found.train.points[-1].size
     end = max(found.batch_size, found.largest_batch_size + 1, last_measured + 1)

@@ -6,6 +6,7 @@ from collections import Counter
 
 import numpy as np
 
+from ..scan.checks.estimates import Site
 from ..scan.checks.splits import SplitResult
 from ..scan.scanner import Scan
 from ..sizes import counted, format_bytes
@@ -13,6 +14,16 @@ from ..terms import Severity
 from .page import Chart, Page
 
 __all__ = ["scan_page"]
+
+# A scan prices parts of a step, so no figure is shown without the part that it stands for.
+_WORK = {
+    Site.NETWORK: "the network",
+    Site.PASTE: "pasting masks",
+    Site.BORDER_MAP: "a border map alone",
+    Site.TRUTH_MASKS: "ground-truth masks alone",
+    Site.MATCHING: "label assignment alone",
+}
+_BOUNDED = {"oversize": "the network's memory", "paste": "the masks", "targets": "the targets"}
 
 
 def scan_page(scan: Scan) -> Page:
@@ -27,13 +38,13 @@ def scan_page(scan: Scan) -> Page:
 
     charts, splits = [], []
     for split in scan.splits:
-        peaks = np.sort(split.peaks)[::-1]
-        peak = int(peaks[0]) if len(peaks) else 0
-        facts.append((split.name.title(), _summary(split, peak, scan)))
-        splits.append({"name": split.name, "samples": split.samples, "peak": peak, "guarded": dict(split.guarded)})
-        if peak:
+        facts.append((split.name.title(), _summary(split, scan)))
+        peak = {"peak": split.peak, "peak_of": split.peak_site and split.peak_site.name.lower().replace("_", "-")}
+        splits.append({"name": split.name, "samples": split.samples, **peak, "guarded": dict(split.guarded)})
+        if split.peak_site:
+            peaks = np.sort(split.peaks)[::-1]
             stairs = np.column_stack([np.arange(len(peaks) + 1).repeat(2)[1:-1], peaks.repeat(2)])
-            title = f"Predicted memory of each {split.name} sample"
+            title = f"Predicted memory of each {split.name} sample (the largest is {_WORK[split.peak_site]})"
             charts.append(Chart(title, "samples, largest first", {"estimate": stairs}, ("budget", limits.budget)))
 
     title = f"paddle-memsafe scan: {spec.command.config}" if spec.trainer else "paddle-memsafe scan"
@@ -41,15 +52,15 @@ def scan_page(scan: Scan) -> Page:
     return Page(title, _verdict(scan), scan.findings, facts, charts, data)
 
 
-def _summary(split: SplitResult, peak: int, scan: Scan) -> str:
+def _summary(split: SplitResult, scan: Scan) -> str:
     text = counted(split.samples, "sample")
     height, width = split.largest_image
     if width:
         text += f", up to {width}x{height}"
-    if peak:
-        text += f"; estimated peak {format_bytes(peak)}"
+    if split.peak_site:
+        text += f"; an estimated {format_bytes(split.peak)} for {_WORK[split.peak_site]}"
     for key, count in split.guarded.items():
-        text += f"; {count:,} within the budget thanks to {key}={scan.spec.guard(key)}"
+        text += f"; {key}={scan.spec.guard(key)} bounds {_BOUNDED[key]} for {counted(count, 'sample')}"
     return text
 
 

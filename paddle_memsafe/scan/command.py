@@ -12,8 +12,9 @@ import yaml
 
 from ..errors import MemSafeError
 from .config import Tagged
+from .launch import Launch
 
-__all__ = ["TrainerCommand", "option", "parse_trainer_words"]
+__all__ = ["TrainerCommand", "option", "option_value", "parse_trainer_words"]
 
 
 @dataclass(frozen=True)
@@ -28,26 +29,22 @@ class TrainerCommand:
     """The same, parsed."""
     is_pasted: bool = False
     """Whether the user gave a script or flags. If not, they are a guess."""
+    launch: Launch = field(default_factory=Launch)
 
     @classmethod
-    def from_words(cls, words: Sequence[str]) -> TrainerCommand:
+    def from_words(cls, words: Sequence[str], launch: Launch) -> TrainerCommand:
         """From the `sys.argv` of a trainer that is running."""
         parser = _Parser(add_help=False, allow_abbrev=False)
         parser.add_argument("-c", "--config", default=cls.config, nargs="?")
         parser.add_argument("-o", "--opt", nargs="*", default=[])
         known, flags = parser.parse_known_args(words[1:])
-        return cls(known.config or cls.config, known.opt, words[0] if words else cls.script, flags)
+        return cls(known.config or cls.config, known.opt, words[0] if words else cls.script, flags, launch=launch)
 
-    @staticmethod
-    def words_with_options(words: Sequence[str], options: Sequence[str]) -> list[str]:
-        """A command's words, in their order, with `options` added to its last `-o`, which is the one that counts."""
-        keys = tuple(f"{word.partition('=')[0]}=" for word in options)
-        kept = [word for word in words if not word.startswith(keys)]
-        flags = [index for index, word in enumerate(kept) if word in ("-o", "--opt")]
-        return [*kept[: flags[-1] + 1], *options, *kept[flags[-1] + 1 :]] if flags else [*kept, "-o", *options]
+    def line(self, options: Sequence[str], protected: bool) -> str:
+        """The whole command, for a shell. Each new `-o` word replaces those that set the same key, or a key inside it.
 
-    def with_options(self, options: Sequence[str]) -> str:
-        """The command, for a shell. Each new `-o` word replaces those that set the same key, or a key inside it."""
+        `protected` starts it through `paddle-memsafe run`.
+        """
         new_keys = [word.partition("=")[0] for word in options]
 
         def is_replaced(word: str) -> bool:
@@ -55,7 +52,16 @@ class TrainerCommand:
             return any(key == new or key.startswith(f"{new}.") for new in new_keys)
 
         words = [word for word in self.options if not is_replaced(word)] + list(options)
-        return shlex.join([self.script, *self.flags, "-c", self.config, *(["-o", *words] if words else [])])
+        trainer_words = [self.script, *self.flags, "-c", self.config, *(["-o", *words] if words else [])]
+        return f"{self.launch.text(options, protected)} {shlex.join(trainer_words)}"
+
+    def scan_line(self) -> str:
+        """The `scan` command that reads the same data."""
+        slim = [
+            word for flag, path in zip(self.flags, self.flags[1:]) if flag == "--slim_config" for word in (flag, path)
+        ]
+        options = ["-o", *self.options] if self.options else []
+        return shlex.join(["paddle-memsafe", "scan", *slim, "-c", self.config, *options])
 
 
 class _Parser(argparse.ArgumentParser):
@@ -72,14 +78,16 @@ def parse_trainer_words(
     """
     scripts = [index for index, word in enumerate(words) if word.endswith(".py")]
     script = words[scripts[0]] if scripts else TrainerCommand.script
-    flags = words[scripts[0] + 1 :] if scripts else words  # what precedes the script is Python's or a launcher's
+    flags = words[scripts[0] + 1 :] if scripts else words
+    launch = Launch.from_words(words[: scripts[0]] if scripts else [])
     parser = _Parser(prog=trainer, add_help=False, argument_default=argparse.SUPPRESS)
     for flag, count in known_flags.items():
         if count == 0:
             parser.add_argument(flag, action="store_true")
         else:
             parser.add_argument(flag, nargs=None if count == 1 else count)
-    return TrainerCommand(config, list(options), script, list(flags), vars(parser.parse_args(flags)), bool(words))
+    values = vars(parser.parse_args(flags))
+    return TrainerCommand(config, list(options), script, list(flags), values, bool(words), launch)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -98,7 +106,12 @@ _Dumper.add_multi_representer(dict, _represent_mapping)
 
 def option(key: str, value: Any) -> str:
     """A `-o` word."""
+    return f"{key}={option_value(value)}"
+
+
+def option_value(value: Any) -> str:
+    """`value` as the trainers' YAML reads it back. Python's own `1e-05` would be read as text."""
     text = yaml.dump(
         [value], Dumper=_Dumper, default_flow_style=True, width=1 << 30, sort_keys=False, allow_unicode=True
     )
-    return f"{key}={text.strip()[1:-1]}"
+    return text.strip()[1:-1]

@@ -56,6 +56,8 @@ class Split:
     images_option: Callable[[str], str] | None = None
     """The `-o` word that names another image folder."""
     resize: ResizeRule | None = None
+    drawn_size: Size | None = None
+    """Where the model itself resizes each training batch: the largest size that it draws."""
     resize_option: Callable[[int], str] | None = None
     """The `-o` word that limits the input's long side, for a network whose output cannot be tiled."""
     own_fix: Callable[[int], Fix] | None = None
@@ -114,8 +116,7 @@ class ScanSpec:
         """The trainer's command with these `-o` words. `protected` starts it through `paddle-memsafe run`."""
         if protected and self.settings and not self.settings.enable:
             options = ("memsafe.enable=true", *options)
-        launcher = "paddle-memsafe run" if protected or self.is_protected else "python"
-        return Fix(f"{launcher} {self.command.with_options(options)}", {"options": list(options)})
+        return Fix(self.command.line(options, protected or self.is_protected), {"options": list(options)})
 
     def add_finding(self, code: Code, severity: Severity, message: str, fix: Fix, sample: str | None = None) -> None:
         self.findings.append(Finding(code, severity, message, fix.text, sample, details=fix.details))

@@ -28,15 +28,18 @@ def files_in(folder):
 def test_the_predicted_peak_and_the_suggested_batch_of_a_text_detector(tmp_path):
     pages = [(128, 256)] * 64  # enough batches to fill the loader's queue, which the prediction counts
     ocr_project.write_config(
-        tmp_path, val=[(192, 256)], train=pages, resize={"limit_side_len": 64}, Global={"epoch_num": 1}
+        tmp_path, val=[(192, 256)], train=pages, resize={"limit_side_len": 64}, Optimizer={"lr": {"values": [8, 0.8]}}
     )
-    words = [ocr_project.TOOL, "train", "-c", "job.yml", "-o", "Train.loader.batch_size_per_card=8"]
+    options = ["Global.epoch_num=1", "Train.loader.batch_size_per_card=8"]
+    words = [ocr_project.TOOL, "train", "-c", "job.yml", "-o", *options]
     before = files_in(tmp_path)
     output = dry_run(tmp_path, *words, flags=["--budget", "150MiB"])
     assert files_in(tmp_path) == before
     largest, finding = output["train"]["largest_batch_size"], only(output, "batch-too-large")
     assert (output["status"], output["train"]["batch_size"], finding["sample"]) == (1, 8, None)
-    assert finding["options"] == [f"Train.loader.batch_size_per_card={largest}"]
+    rates = f"Optimizer.lr.values=[{largest}.0, 0.{largest}]"
+    assert finding["options"] == [f"Train.loader.batch_size_per_card={largest}", rates]
+    assert shlex.split(finding["fix"])[-4:] == ["-o", "Global.epoch_num=1", *finding["options"]]
 
     assert python(*CLI, *shlex.split(finding["fix"])[1:], cwd=tmp_path, cap=4 * GIB).status == 0
     real = as_json("report", tmp_path / "out")["ranks"][0]["peaks"]["cpu"]
@@ -51,14 +54,23 @@ def test_the_batch_is_not_counted_as_the_optimizers_state(tmp_path):
     assert parse_bytes(optimizer) < MIB  # the model has a few hundred weights, and one sample is 3.5 MiB
 
 
-@pytest.mark.parametrize(("settings", "severity"), [(["--set", "oversize=off"], "error"), ([], "info")])
-def test_a_photo_that_a_text_detector_cannot_evaluate(tmp_path, settings, severity):
-    ocr_project.write_config(tmp_path, val=[(300, 400), ocr_project.PHONE_PHOTO, (300, 400)])
-    output = dry_run(tmp_path, ocr_project.TOOL, "train", "-c", "job.yml", flags=["--budget", "2GiB", *settings])
+@pytest.mark.parametrize(("mode", "severity"), [("off", "error"), ("auto", "warning")])
+def test_a_photo_that_a_text_detector_cannot_evaluate(tmp_path, mode, severity):
+    """Its bands do not fit either, by the figures that `scan` has for a network that it does not know."""
+    ocr_project.write_config(
+        tmp_path, val=[(300, 400), ocr_project.PHONE_PHOTO, (300, 400)], memsafe={"oversize": mode}
+    )
+    output = dry_run(tmp_path, ocr_project.TOOL, "train", "-c", "job.yml", flags=["--budget", "2GiB"])
     finding = only(output, "input-too-large")
     assert (finding["severity"], finding["sample"]) == (severity, str(tmp_path / "val/1.png"))
     assert finding["bytes"] == pytest.approx(524 * 3136 * 4224, rel=0.1)
     assert output["status"] == (severity == "error")
+    scanned = as_json("scan", "-c", tmp_path / "job.yml", "--budget", "2GiB")["findings"]
+    (same,) = (other for other in scanned if other["sample"] == finding["sample"])
+    assert same["severity"] == severity
+    if mode == "auto":
+        assert finding["fix"] == same["fix"]
+        assert output["verdict"].startswith("It fits only with an evaluation that is not exact.")
 
 
 @pytest.mark.parametrize("paste", ["off", "rle"])

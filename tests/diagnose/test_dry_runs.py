@@ -2,9 +2,11 @@
 
 import pytest
 
+from paddle_memsafe.costs import SERVER_DETECTOR
 from paddle_memsafe.diagnose.commands import RunCommand
-from paddle_memsafe.diagnose.dry_runs import Curve, Measurements, Point
+from paddle_memsafe.diagnose.measurements import Curve, EvalCase, Measurements, OversizeCover, Point, Stage
 from paddle_memsafe.report.dry_runs import dry_run_page
+from paddle_memsafe.settings import Settings
 from paddle_memsafe.terms import DeviceKind
 
 VARIABLE = "MALLOC_MMAP_THRESHOLD_=1048576"
@@ -65,3 +67,37 @@ def test_no_more_batches_wait_than_an_epoch_has(samples, largest):
     found = Measurements("PaddleDetection", DeviceKind.CPU, 1, [], 1000, usual_sample_bytes=20, samples=samples)
     found.train = Curve([Point(1, 300), Point(2, 400)])
     assert found.largest_batch_size == largest
+
+
+def evaluated(budget, block):
+    """The server detector on 1,000 pixels takes 5,500,000 bytes whole, and 450,000 in bands."""
+    found = Measurements("PaddleOCR", DeviceKind.CPU, 1, [], budget, settings=Settings.of(block))
+    found.train = Curve([Point(1, 300), Point(2, 400)])
+    cover = OversizeCover(SERVER_DETECTOR, 1000, can_tile=True)
+    found.evaluations = [EvalCase("a.png", 1, "", Curve([Point(1, 5_500_000)]), cover=cover)]
+    return dry_run_page(found, RunCommand(["train.py"])).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("budget", "block", "severity", "fix"),
+    [
+        (450_000, {}, "info", "None is needed."),
+        (449_999, {}, "warning", "For the exact result, give it 439 KiB. Otherwise no change is needed."),
+        (450_000, {"oversize": "band"}, "info", "None is needed."),
+        (449_999, {"oversize": "band"}, "error", "paddle-memsafe run --set oversize=auto train.py"),
+        (449_999, {"oversize": "tile"}, "info", "None is needed."),
+        (450_000, {"enable": False}, "error", "paddle-memsafe run --set enable=true --set oversize=auto train.py"),
+    ],
+)
+def test_an_evaluation_that_does_not_fit_whole(budget, block, severity, fix):
+    finding = evaluated(budget, block)
+    assert (finding.severity, finding.fix) == (severity, fix)
+
+
+def test_one_point_before_a_failure_gives_no_verdict_on_the_batch():
+    found = Measurements("PaddleOCR", DeviceKind.CPU, 8, [], 1000, train=Curve([Point(1, 300)]), shape=[3, 8, 8])
+    found.stage, found.activity, found.failure = Stage.TRAINING, "training on a batch of 2", "KeyError: 'x'"
+    shown = dry_run_page(found, RunCommand(["train.py"]))
+    assert shown.verdict == "The dry run could not finish. Not measured: the rest of the training steps; evaluation."
+    assert [finding.code for finding in shown.findings] == ["unsupported"]
+    assert ("Training", "300 B (measured), for a batch of 1 at 3x8x8") in shown.facts

@@ -15,13 +15,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ...log import log
 from ...runtime import Patch, current
 
 if TYPE_CHECKING:
-    from ...diagnose.dry_runs import Measurements
+    from ...diagnose.measurements import Measurements
 
-__all__ = ["SCRATCH_VARIABLE", "finish", "read_measurements", "scratch_folder", "start"]
+__all__ = ["SCRATCH_VARIABLE", "finish", "read_outcome", "refuse", "save", "scratch_folder", "start"]
 
 SCRATCH_VARIABLE = "PADDLE_MEMSAFE_DRY_RUN"
 """Names the folder that takes the measurements, and whatever the trainer would have written."""
@@ -50,13 +49,28 @@ def scratch_folder() -> str:
     return os.environ[SCRATCH_VARIABLE]
 
 
+def save(outcome: Measurements | str) -> None:
+    """The file is replaced whole, so that a process that is killed leaves the last one readable."""
+    draft = Path(scratch_folder(), f"{_RESULT}.new")
+    draft.write_bytes(pickle.dumps(outcome))
+    draft.replace(draft.with_name(_RESULT))
+
+
 def finish(found: Measurements) -> NoReturn:
     """End the process at once. The script must not go on to train, or to save anything."""
-    Path(scratch_folder(), _RESULT).write_bytes(pickle.dumps(found))
+    found.has_ended = True
+    save(found)
     _exit(0)
 
 
-def read_measurements(scratch: Path) -> Measurements | None:
+def refuse(reason: str) -> NoReturn:
+    """End the process, since this training cannot be measured."""
+    save(reason)
+    _exit(0)
+
+
+def read_outcome(scratch: Path) -> Measurements | str | None:
+    """What was measured, or the reason for a refusal. None if no trainer was reached."""
     path = scratch / _RESULT
     return pickle.loads(path.read_bytes()) if path.exists() else None
 
@@ -69,8 +83,7 @@ def _exit(status: int) -> NoReturn:
 
 def _refuse_training(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if not current().state(Progress).is_measuring:
-        log.error("this script trains without a trainer that dry-run knows, so it is stopped before its first update")
-        _exit(0)
+        refuse("this script trains without a trainer that dry-run knows, so it is stopped before its first update")
     return stock(*args, **kwargs)
 
 

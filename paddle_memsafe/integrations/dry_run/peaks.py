@@ -20,7 +20,7 @@ from ...settings import Budget
 from ...terms import Series
 from ..paddle.measuring import current_memory
 
-__all__ = ["Device"]
+__all__ = ["Device", "Peak"]
 
 _POLL_SECONDS = 2e-4
 

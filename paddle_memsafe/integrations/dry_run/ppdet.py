@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
 import numpy as np
 
-from ...diagnose.dry_runs import EvalCase, Measurements
+from ...costs import UNKNOWN_DETECTION
+from ...diagnose.measurements import EvalCase, Measurements, OversizeCover
 from ...probes.allocator import Allocator
 from ...runtime import Patch, current, is_on, settings
-from ...settings import Oversize, Paste
+from ...scan.frontends.ppdet.transforms import largest_drawn_size
+from ...settings import Paste
 from ..paddle.measuring import current_memory
 from ..paddle.meter import metering
 from ..paddle.networks import scaled_down
-from . import scratch_folder
-from .session import Evaluation, Session, as_tensors, bytes_in
+from ..samples import sample_name
+from . import refuse, scratch_folder
+from .ppdet_batches import WorstBatches, labels_of
+from .session import Evaluation, Session, as_tensors, bytes_in, seed_everything, spread_over
 
 __all__ = ["PATCHES"]
 
-_DRAWS = 8  # of a sample's random augmentation, among which the worst is kept
-_USUAL_BATCHES = 4
-_USUAL_BATCH_SIZE = 8
 _ASSIGNERS = re.compile(r"Assign(er)?(_CR)?$|Matcher$")
 _SMALL_INPUT = 1_500_000  # pixels. An input up to this size is evaluated at once
 _STRIDE = 64
@@ -38,90 +37,53 @@ def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwar
 
     cfg.update(save_dir=scratch_folder(), output_eval=scratch_folder(), use_vdl=False, use_wandb=False)
     cfg.pop("wandb", None)
+    seed_everything()
     # The trainer starts its loader at once, and the batches that it prefetched would be counted in every figure.
     with mock.patch.object(paddle.io.DataLoader, "__iter__", lambda loader: iter(())):
         stock(trainer, cfg, *args, **kwargs)
 
 
+def _init_callbacks(stock: Callable[..., None], trainer: Any) -> None:
+    """Every kind of trainer calls this as it is built. The semi-supervised ones skip `Trainer.__init__`."""
+    if method := trainer.cfg.get("ssod_method"):
+        refuse(f"dry-run does not measure semi-supervised training ({method}), which has a loop of its own")
+    stock(trainer)
+
+
 def _train(stock: Callable[..., Any], trainer: Any, validate: bool = False) -> None:
     loader = trainer.loader
     found = Measurements("PaddleDetection", current_memory().device, loader.batch_size, ["TrainReader.batch_size"])
-    found.workers = trainer.cfg.worker_num
+    found.workers, found.samples = trainer.cfg.worker_num, len(loader.dataset)
+    found.learning_rates, found.bounds_assignment = _learning_rates(trainer.cfg), is_on("targets")
     trainer.start_epoch = trainer.cfg.epoch - 1  # some heads turn to a heavier assigner after the first epochs
     trainer._compose_callback._callbacks = []  # their log lines would give losses and times that mean nothing here
-    batches = _WorstBatches(loader)
-    found.crowded_sample, found.most_boxes = batches.crowded_sample, batches.most_boxes
-    found.samples, found.usual_sample_bytes = len(loader.dataset), batches.usual_sample_bytes
-    found.bounds_assignment = is_on("targets")
-    evaluations = functools.partial(_evaluations, trainer) if validate else None
-    session = trainer.loader = Session(found, trainer.model, batches.of_size, batches.singles, evaluations)
-    _measure_assigners(trainer.model, session, found)
-    session.run(lambda: stock(trainer, validate))
+    session = trainer.loader = Session(found, trainer.model)
+    with session.keeping_measurements():
+        batches = WorstBatches(loader)
+        found.crowded_sample, found.most_boxes = sample_name(loader.dataset, batches.crowded_index), batches.most_boxes
+        found.usual_sample_bytes = batches.usual_sample_bytes
+        if batches.may_miss_sizes:
+            found.not_examined.append("the largest training image, since this data set lists no sizes")
+        _draw_largest_size(trainer.model, found)
+        _measure_assigners(trainer.model, session, found)
+        evaluations = functools.partial(_evaluations, trainer, found) if validate else None
+        session.run(lambda: stock(trainer, validate), batches.of_size, batches.singles, evaluations)
 
 
-class _WorstBatches:
-    """Batches of the samples with the most boxes, the tallest and the widest, after the trainer's own transforms."""
-
-    def __init__(self, loader: Any) -> None:
-        self._dataset, self._collate, self._batch_size = loader.dataset, loader._batch_transforms, loader.batch_size
-        self._dataset.set_epoch(0)
-        self.usual_sample_bytes = self._mean_sample_bytes()
-        for op in (*loader._sample_transforms.transforms_cls, *self._collate.transforms_cls):
-            _choose_largest_size(op)
-        rows = self._dataset.roidbs
-        boxes = np.array([len(row.get("gt_bbox", ())) for row in rows])
-        heights, widths = (np.array([float(row.get(side, 1)) for row in rows]) for side in "hw")
-        self._by_boxes = np.argsort(-boxes, kind="stable").tolist()
-        self.crowded_sample, self.most_boxes = os.fspath(rows[self._by_boxes[0]].get("im_file", "")), int(boxes.max())
-        shapes = (heights / widths, widths / heights, heights * widths)  # the last counts where nothing resizes
-        extremes = dict.fromkeys(int(np.argmax(values)) for values in shapes)
-        crowded = self._draws(self._by_boxes[0])
-        drawn = crowded + [sample for index in extremes for sample in self._draws(index)]
-        self._first = max(crowded, key=lambda sample: len(sample.get("gt_bbox", ())))
-        self._extremes = [max(drawn, key=functools.partial(_side, axis)) for axis in (0, 1)]
-
-    def of_size(self, size: int) -> Any:
-        """The extreme samples are collated too, so that the batch is padded to their shape, and then cut off."""
-        fillers = [self._dataset[self._by_boxes[index % len(self._by_boxes)]] for index in range(1, size)]
-        batch = self._collated([self._first, *fillers, *self._extremes])
-        return {key: values[:size] for key, values in batch.items()}
-
-    def singles(self) -> list[Any]:
-        distinct = {id(sample): sample for sample in (self._first, *self._extremes)}
-        return [self._collated([sample]) for sample in distinct.values()]
-
-    def _mean_sample_bytes(self) -> int:
-        """The batches that wait in the loader's queue are ordinary ones."""
-        rng, size = np.random.default_rng(0), min(self._batch_size, _USUAL_BATCH_SIZE)
-        batches = rng.integers(len(self._dataset), size=(_USUAL_BATCHES, size)).tolist()
-        total = sum(bytes_in(self._collate([self._dataset[index] for index in batch])) for batch in batches)
-        return total // (_USUAL_BATCHES * size)
-
-    def _draws(self, index: int) -> list[Any]:
-        return [self._dataset[index] for _ in range(_DRAWS)]
-
-    def _collated(self, samples: Sequence[Any]) -> Any:
-        return self._collate([copy.deepcopy(sample) for sample in samples])
+def _learning_rates(cfg: Any) -> dict[str, Any]:
+    """A scheduler that lists its own `values` ignores the base rate, and `-o` cannot reach into that list."""
+    block = cfg.get("LearningRate") or {}
+    if "base_lr" not in block or any(getattr(part, "values", None) for part in block.get("schedulers") or ()):
+        return {}
+    return {"LearningRate.base_lr": block["base_lr"]}
 
 
-def _side(axis: int, sample: Any) -> int:
-    """The image's height or width, whether its channels come first or last."""
-    shape = sample["image"].shape
-    return int((shape[1:] if shape[0] <= 4 else shape)[axis])
-
-
-def _choose_largest_size(op: Any) -> None:
-    """Make a random resize always take its largest size, also inside `RandomSelect`."""
-    name = type(op).__name__
-    if name in ("RandomResize", "BatchRandomResize") and getattr(op, "random_range", False):
-        op.target_size = [op.target_size[-1]] * 2
-    elif name in ("RandomResize", "BatchRandomResize") and op.random_size:
-        op.target_size = [max(op.target_size, key=lambda size: math.prod(np.broadcast_to(size, 2)))]
-    elif name == "RandomShortSideResize":
-        op.short_side_sizes = [max(op.short_side_sizes)]
-    for branch in ("transforms1", "transforms2"):
-        for inner in getattr(getattr(op, branch, None), "transforms_cls", ()):
-            _choose_largest_size(inner)
+def _draw_largest_size(model: Any, found: Measurements) -> None:
+    """YOLOX resizes each batch inside the model, to a size that it draws from `size_range`."""
+    for layer in model.sublayers(include_self=True):
+        if {"input_size", "size_stride", "size_range"} <= vars(layer).keys():
+            layer.size_range = [layer.size_range[1]] * 2
+            found.drawn_size = largest_drawn_size(vars(layer), type(layer).__name__)
 
 
 def _parts(model: Any) -> Iterator[Any]:
@@ -151,7 +113,7 @@ def _measure_assigners(model: Any, session: Session, found: Measurements) -> Non
         current().patcher.install_on(kind, Patch(kind.__module__, "__call__", "...", measured, "measuring assigners"))
 
 
-def _evaluations(trainer: Any) -> Iterator[Evaluation]:
+def _evaluations(trainer: Any, found: Measurements) -> Iterator[Evaluation]:
     from ppdet.core.workspace import create
 
     for part in _parts(trainer.model):  # so that every image gets as many detections as the config allows
@@ -163,20 +125,33 @@ def _evaluations(trainer: Any) -> Iterator[Evaluation]:
     dataset.parse_dataset()
     dataset.set_transform(reader._sample_transforms)
     dataset.set_kwargs(**reader.kwargs)
-    heights, widths = (np.array([float(row.get(side, 1)) for row in dataset.roidbs]) for side in "hw")
-    shapes = (heights * widths, np.maximum(heights / widths, widths / heights))
     has_masks = any("mask" in type(part).__name__.lower() for part in _parts(trainer.model))
     pastes_dense = has_masks and (not is_on("paste") or settings().paste is Paste.CHUNK)
-    is_guarded = not pastes_dense and is_on("oversize") and settings().oversize not in (Oversize.ERROR, Oversize.BAND)
-    for index in dict.fromkeys(int(np.argmax(values)) for values in shapes):
+    for index, original_pixels in _largest_images(dataset, found).items():
         batch = reader._batch_transforms([dataset[index] for _ in range(reader.batch_size)])
-        input_pixels = math.prod(batch["image"].shape[2:])
-        is_large = input_pixels > _SMALL_INPUT
-        pixels = max(int(shapes[0][index]) if pastes_dense else 0, input_pixels if is_large else 0)
-        case = EvalCase(
-            os.fspath(dataset.roidbs[index]["im_file"]), pastes_dense_masks=pastes_dense, is_guarded=is_guarded
-        )
+        case = EvalCase(sample_name(dataset, index), reader.batch_size, "EvalReader.batch_size")
+        if isinstance(batch, list):  # a test at several scales. The oversize guard does not cover it
+            yield Evaluation(case, 0, functools.partial(_evaluate, trainer, batch, False))
+            continue
+        input_pixels, can_scale = math.prod(batch["image"].shape[2:]), {"im_shape", "scale_factor"} <= batch.keys()
+        is_large = can_scale and input_pixels > _SMALL_INPUT
+        case.pastes_dense_masks = can_scale and pastes_dense
+        if can_scale:
+            case.cover = OversizeCover(UNKNOWN_DETECTION, reader.batch_size * input_pixels, can_tile=False)
+        pixels = max(original_pixels if case.pastes_dense_masks else 0, input_pixels if is_large else 0)
         yield Evaluation(case, pixels, functools.partial(_evaluate, trainer, batch, is_large))
+
+
+def _largest_images(dataset: Any, found: Measurements) -> dict[int, int]:
+    """The indices of the largest image and of the thinnest, with their pixels if those are known."""
+    labels = labels_of(dataset)
+    if labels is None or labels.heights.max() <= 1:
+        sizes = {index: bytes_in(dataset[index]) for index in spread_over(dataset)}
+        if len(set(sizes.values())) > 1 and len(sizes) < len(dataset):
+            found.not_examined.append("the largest evaluation image, since this data set lists no sizes")
+        return {max(sizes, key=sizes.__getitem__): 0}
+    pixels, ratios = labels.heights * labels.widths, labels.heights / labels.widths
+    return {int(index): int(pixels[index]) for index in (np.argmax(pixels), np.argmax(np.maximum(ratios, 1 / ratios)))}
 
 
 def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> float:
@@ -198,5 +173,6 @@ def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> fl
 _MODULE = "ppdet.engine.trainer"
 PATCHES = [
     Patch(_MODULE, "Trainer.__init__", "self cfg ...", _init, "the dry run"),
+    Patch(_MODULE, "Trainer._init_callbacks", "self", _init_callbacks, "the dry run"),
     Patch(_MODULE, "Trainer.train", "self validate", _train, "the dry run"),
 ]

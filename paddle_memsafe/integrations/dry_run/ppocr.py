@@ -1,33 +1,63 @@
-"""A dry run of PaddleOCR's detectors and recognisers."""
+"""A dry run of PaddleOCR."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import itertools
+import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 
-from ...diagnose.dry_runs import EvalCase, Measurements
+from ...costs import Network
+from ...diagnose.measurements import EvalCase, Measurements, OversizeCover
 from ...errors import MemSafeError
-from ...runtime import Patch, is_on, settings
+from ...runtime import Patch, current
+from ...runtime.rewiring import global_of, with_globals
 from ...scan import frontends
 from ...scan.checks.estimates import Site
-from ...scan.checks.splits import SplitResult
-from ...settings import Oversize
+from ...scan.config import Config
+from ...scan.frontends.ppocr.datasets import detector_of
 from ...terms import Phase
 from ..paddle.measuring import current_memory
 from ..preflight import scan_live
 from ..samples import sample_name
-from . import scratch_folder
-from .session import Evaluation, Session, as_tensors
+from . import refuse, scratch_folder
+from .session import FIRST_PIXELS, Evaluation, Session, as_tensors, bytes_in, seed_everything, spread_over
 
 __all__ = ["PATCHES"]
 
 _BATCHES_SEEN = 50  # of a sampler that varies the size of its images, enough to meet each size
 _STRIDE = 32
+_RATE_KEYS = ("learning_rate", "values", "max_lr", "start_lr", "end_lr", "min_lr")  # of the schedulers
+
+
+class _StockEvaluation:
+    """The trainer's own `eval`, which knows what each kind of model must be called with."""
+
+    def __init__(self) -> None:
+        self.function: Callable[..., Any] | None = None
+        self.arguments: dict[str, Any] = {}
+
+    def run_model_on(self, batch: Any) -> None:
+        """Stops before post-processing, which takes host memory alone, and minutes on an untrained model's output."""
+        assert self.function
+        no_bar = functools.partial(global_of(self.function, "tqdm"), disable=True)
+        loader = [as_tensors(batch)] * 2  # on Windows the trainer leaves out the last batch
+        stops = {"valid_dataloader": loader, "post_process_class": _stop, "eval_class": _stop}
+        with suppress(_ModelDone):
+            with_globals(self.function, tqdm=no_bar)(**{**self.arguments, **stops})
+
+
+class _ModelDone(Exception):
+    pass
+
+
+def _stop(*args: object, **kwargs: object) -> NoReturn:
+    raise _ModelDone
 
 
 def _merge_config(stock: Callable[..., Any], config: Any, opts: Any) -> Any:
@@ -37,40 +67,75 @@ def _merge_config(stock: Callable[..., Any], config: Any, opts: Any) -> Any:
     return config
 
 
+def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, float]:
+    """The training loop calls this after each step. It notes the call for later, and gives a metric that saves nothing."""
+    evaluation = current().state(_StockEvaluation)
+    evaluation.function = inspect.unwrap(stock)
+    evaluation.arguments = dict(inspect.signature(stock).bind(*args, **kwargs).arguments)
+    return {evaluation.arguments["eval_class"].main_indicator: math.nan}
+
+
 def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     arguments = dict(inspect.signature(stock).bind(*args, **kwargs).arguments)
-    config, loader, model = arguments["config"], arguments["train_dataloader"], arguments["model"]
-    model_type = config["Architecture"].get("model_type")
-    if model_type not in (None, "det", "rec", "cls"):
-        raise MemSafeError(
-            f"dry-run measures PaddleOCR's detectors and recognisers, and this model is of type {model_type}"
-        )
-    config["Global"].update(eval_batch_step=[1 << 60, 1 << 60], eval_batch_epoch=None)
+    config, loader, eval_loader = arguments["config"], arguments["train_dataloader"], arguments["valid_dataloader"]
+    if config["Train"]["dataset"]["name"] == "LaTeXOCRDataSet":
+        refuse("dry-run does not measure LaTeXOCRDataSet, which makes its own batches")
+    config["Global"].update(eval_batch_step=1, eval_batch_epoch=None)
+    seed_everything()
 
-    sampler = config["Train"].get("sampler") or {}
+    sampler, rates = config["Train"].get("sampler") or {}, config["Optimizer"].get("lr") or {}
     keys = ["Train.loader.batch_size_per_card", *(["Train.sampler.first_bs"] if "first_bs" in sampler else [])]
     batch_size = sampler.get("first_bs") or config["Train"]["loader"]["batch_size_per_card"]
     found = Measurements("PaddleOCR", current_memory().device, batch_size, keys, workers=loader.num_workers)
     found.samples = len(loader.dataset)
-    # A recogniser's images all get one size, so there is nothing to look for among them.
-    scanned = {split.name: split for split in _scan(config)} if model_type != "rec" else {}
-    worst_batch = _worst_batches(loader, batch_size, _largest_input(loader.dataset, scanned.get(Phase.TRAIN)))
-    has_eval = arguments["valid_dataloader"] is not None and len(arguments["valid_dataloader"]) > 0
-    evaluations = functools.partial(_evaluations, arguments, scanned.get(Phase.EVAL)) if has_eval else None
-    session = Session(found, model, worst_batch, list, evaluations)
-    session.run(lambda: stock(**{**arguments, "train_dataloader": session}))
+    found.learning_rates = {f"Optimizer.lr.{key}": rates[key] for key in _RATE_KEYS if rates.get(key)}
+    session = Session(found, arguments["model"])
+    with session.keeping_measurements():
+        detector = _detector(config)
+        largest = _largest_inputs(config) if detector else {}
+        worst_batch = _worst_batches(loader, found, largest.get(Phase.TRAIN))
+        evaluations = functools.partial(_evaluations, eval_loader, found, largest.get(Phase.EVAL), detector)
+        has_eval = eval_loader is not None and len(eval_loader) > 0
+        # The loop's log lines would give losses, times and a schedule that mean nothing here.
+        arguments.update(train_dataloader=session, logger=logging.Logger("trainer", logging.ERROR))
+        session.run(lambda: stock(**arguments), worst_batch, dict, evaluations if has_eval else None)
 
 
-def _scan(config: Mapping[str, Any]) -> list[SplitResult]:
-    return scan_live(frontends.ppocr, dict(config), "ppocr", [Phase.TRAIN, Phase.EVAL]).splits
+def _detector(config: Mapping[str, Any]) -> Network | None:
+    """What `scan` takes this model to cost, if it is a text detector."""
+    architecture = config["Architecture"]
+    models = [architecture, *(architecture.get("Models") or {}).values()]
+    is_detector = any(model.get("model_type") == "det" for model in models)
+    return detector_of(Config(dict(config), "the config")) if is_detector else None
 
 
-def _largest_input(dataset: Any, scanned: SplitResult | None) -> int | None:
-    """The index of the sample that reaches the network with the most pixels."""
-    largest = scanned.worst.at(Site.INPUT)[:1] if scanned else []
-    wanted = [os.path.normpath(estimate.sample) for estimate in largest]
-    indices = range(len(dataset) if wanted else 0)
-    return next((index for index in indices if os.path.normpath(str(sample_name(dataset, index))) in wanted), None)
+def _largest_inputs(config: Mapping[str, Any]) -> dict[str, str]:
+    """For each split that `scan` can read, the image that reaches the network with the most pixels."""
+    try:
+        splits = scan_live(frontends.ppocr, dict(config), "ppocr", [Phase.TRAIN, Phase.EVAL]).splits
+    except MemSafeError:  # a data set of the user's own kind
+        return {}
+    return {split.name: estimate.sample for split in splits for estimate in split.worst.at(Site.INPUT)[:1]}
+
+
+def _worst_index(dataset: Any, largest: str | None, load: Callable[[int], Any], found: Measurements) -> int:
+    """The index of the image `largest`. If that is not known, the worst of a few samples, which `load` gives."""
+    if largest is not None:
+        for index in range(len(dataset)):
+            if os.path.normpath(str(sample_name(dataset, index))) == os.path.normpath(largest):
+                return index
+    sizes = {index: bytes_in(load(index)) for index in (*_longest_label(dataset), *spread_over(dataset))}
+    if len(set(sizes.values())) > 1 and len(sizes) < len(dataset):
+        gap = f"the largest {str(dataset.mode).lower()} sample, since sizes differ and only {len(sizes)} were loaded"
+        found.not_examined.append(gap)
+    return max(sizes, key=sizes.__getitem__)
+
+
+def _longest_label(dataset: Any) -> list[int]:
+    """Its index, if the labels are lines. The memory of an attention decoder follows the label's length."""
+    lines = getattr(dataset, "data_lines", ())
+    order = getattr(dataset, "data_idx_order_list", range(len(lines)))
+    return [max(range(len(order)), key=lambda index: len(lines[order[index]].split(b"\t", 1)[-1]))] if lines else []
 
 
 def _collated(loader: Any, indices: list[Any]) -> Any:
@@ -79,44 +144,49 @@ def _collated(loader: Any, indices: list[Any]) -> Any:
     return (loader.collate_fn or default_collate_fn)([loader.dataset[index] for index in indices])
 
 
-def _worst_batches(loader: Any, batch_size: int, largest: int | None) -> Callable[[int], Any]:
+def _worst_batches(loader: Any, found: Measurements, largest: str | None) -> Callable[[int], Any]:
     """A multi-scale sampler draws `(width, height, index, ratio)`, and fewer samples at a larger size."""
 
     def pixels(batch: Any) -> int:
         return len(batch) * (math.prod(batch[0][:2]) if isinstance(batch[0], (tuple, list)) else 1)
 
     drawn = max(itertools.islice(iter(loader.batch_sampler), _BATCHES_SEEN), key=pixels)
-    dataset = loader.dataset
-    if largest is None and hasattr(
-        dataset, "data_lines"
-    ):  # the longest label, which an attention decoder's memory follows
-        order = dataset.data_idx_order_list
-        largest = max(range(len(order)), key=lambda index: len(dataset.data_lines[order[index]].partition(b"\t")[2]))
-    first = drawn[0]
-    if largest is not None:
-        first = (*first[:2], largest, *first[3:]) if isinstance(first, (tuple, list)) else largest
-    share = min(1.0, len(drawn) / batch_size) if isinstance(first, tuple) else 1.0
-    return lambda size: _collated(loader, [first] * math.ceil(size * share))
+    is_multi_scale = isinstance(drawn[0], (tuple, list))
+
+    def key_of(index: int) -> Any:
+        return (*drawn[0][:2], index, *drawn[0][3:]) if is_multi_scale else index
+
+    worst = key_of(_worst_index(loader.dataset, largest, lambda index: loader.dataset[key_of(index)], found))
+    share = min(1.0, len(drawn) / found.batch_size) if is_multi_scale else 1.0
+    return lambda size: _collated(loader, [worst] * math.ceil(size * share))
 
 
-def _evaluations(arguments: Mapping[str, Any], scanned: SplitResult | None) -> Iterator[Evaluation]:
-    loader, model = arguments["valid_dataloader"], arguments["model"]
-    index = _largest_input(loader.dataset, scanned) or 0
-    batch = _collated(loader, [index] * min(len(loader.dataset), loader.batch_sampler.batch_size))
-    is_guarded = bool(scanned) and is_on("oversize") and settings().oversize not in (Oversize.ERROR, Oversize.BAND)
-    case = EvalCase(sample_name(loader.dataset, index), is_guarded=is_guarded)
-    images = batch[0]
+def _evaluations(
+    loader: Any, found: Measurements, largest: str | None, detector: Network | None
+) -> Iterator[Evaluation]:
+    """A detector's image is approached through crops, and any other model's batch through smaller batches."""
+    index = _worst_index(loader.dataset, largest, loader.dataset.__getitem__, found)
+    batch_size = min(len(loader.dataset), loader.batch_sampler.batch_size)
+    case = EvalCase(sample_name(loader.dataset, index), batch_size, "Eval.loader.batch_size_per_card")
+    run_model_on = current().state(_StockEvaluation).run_model_on
 
-    def evaluate(share: float) -> float:
-        import paddle
+    def evaluate_samples(share: float) -> float:
+        count = math.ceil(share * batch_size)
+        run_model_on(_collated(loader, [index] * count))
+        return count / batch_size
 
-        part = _cropped(images, share) if scanned else images[: math.ceil(share * len(images))]
-        is_amp = bool(arguments.get("scaler"))
-        with paddle.amp.auto_cast(enable=is_amp, level=arguments.get("amp_level", "O2") if is_amp else "O1"):
-            model(as_tensors([part])[0])
+    if detector is None:
+        yield Evaluation(case, batch_size * FIRST_PIXELS, evaluate_samples)  # so that it starts from one sample
+        return
+    images, *labels = _collated(loader, [index] * batch_size)
+
+    def evaluate_crop(share: float) -> float:
+        part = _cropped(images, share)
+        run_model_on([part, *labels])
         return float(part.size / images.size)
 
-    yield Evaluation(case, images.size // images.shape[1], evaluate)
+    case.cover = OversizeCover(detector, images.size // images.shape[1], can_tile=True)
+    yield Evaluation(case, case.cover.pixels, evaluate_crop)
 
 
 def _cropped(images: Any, share: float) -> Any:
@@ -133,5 +203,6 @@ PATCHES = [
     for target, parameters, wrapper in (
         ("merge_config", "config opts", _merge_config),
         ("train", "config train_dataloader valid_dataloader device model ...", _train),
+        ("eval", "model valid_dataloader post_process_class eval_class ...", _eval),
     )
 ]

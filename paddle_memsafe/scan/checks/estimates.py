@@ -25,6 +25,8 @@ class Site(IntEnum):
     PASTE = auto()
     BORDER_MAP = auto()
     TRUTH_MASKS = auto()
+    MATCHING = auto()
+    """Label assignment, which is only a part of a training step."""
 
 
 class Estimate(NamedTuple):

@@ -43,7 +43,7 @@ class MatchingCheck:
         """Returns the most that the sample's batch takes in this run, or 0 if the guard bounds that."""
         if not self._split.resize or not self._worst:
             return 0
-        shape, most, is_guarded = self._split.resize(size), 0, False
+        shape, most, is_guarded = self._split.drawn_size or self._split.resize(size), 0, False
         for matching, worst in self._worst.items():
             needed = self._price(matching, boxes, shape)
             is_over = needed > _WARNING_SHARE * self._limits.budget

@@ -25,6 +25,7 @@ from ..resize import Size
 from ..spec import Fix, ScanSpec, Split
 from .estimates import Estimate, Site
 from .files import Fault, place_of
+from .handling import Handling, fix_for_exact_result, handling_of
 
 __all__ = ["Limits", "MemoryChecks", "TooManyBoxes"]
 
@@ -128,8 +129,8 @@ class MemoryChecks:
         blown_up &= not network.reads_lines
         if fits and (not blown_up or mode != Oversize.OFF):
             return needed, None, None
-        is_asked_for = mode == Oversize.CAP or (mode == Oversize.TILE and not split.resize_option)
-        if is_asked_for or (bands_fit and mode not in (Oversize.OFF, Oversize.ERROR)):
+        handling = handling_of(mode, bands_fit, can_tile=not split.resize_option)
+        if handling in (Handling.BANDS, Handling.AS_ASKED):
             return limits.budget, "oversize", None
 
         message = f"This {size[1]}x{size[0]} image reaches the network as {shape[1]}x{shape[0]}"
@@ -153,8 +154,8 @@ class MemoryChecks:
         else:
             message += f" Protected, it is {fallback}, which is not exact. Bands would need {format_bytes(in_bands)}."
         fix = self._protected("oversize=auto")
-        if mode in (Oversize.AUTO, Oversize.TILE):
-            fix = Fix(f"For the exact result, give it {format_bytes(in_bands)}. Otherwise no change is needed.")
+        if handling is Handling.LAST_RESORT:
+            fix = Fix(fix_for_exact_result(in_bands))
             needed, is_sure = limits.budget, False
         if split.resize_option and not bands_fit:
             side = min(self._longest_side(network), _USUAL_LONG_SIDE)

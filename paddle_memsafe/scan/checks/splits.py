@@ -42,7 +42,10 @@ class SplitResult:
     not_examined: list[str] = field(default_factory=list)
     largest_image: Size = (0, 0)
     peaks: array[float] = field(default_factory=lambda: array("d"))
-    """The predicted peak of each sample."""
+    """The predicted peak of each sample, at the costliest of the sites that are estimated."""
+    peak: int = 0
+    peak_site: Site | None = None
+    """Where the largest of those is."""
     worst: WorstEstimates = field(default_factory=WorstEstimates)
     guarded: Counter[str] = field(default_factory=Counter)
     """Samples that would be findings but for a guard, by that guard's setting."""
@@ -100,21 +103,24 @@ class _SplitScanner:
             if size[0] * size[1] > result.largest_image[0] * result.largest_image[1]:
                 result.largest_image = size
             found.found_as_written += checked.found is None
-            peak = 0
+            peak, site = 0, None
             for estimate, fault in self._memory.check(sample, source, path, size):
                 result.worst.add(estimate)
                 if estimate.bytes > peak and estimate.site is not Site.INPUT:
-                    peak = estimate.bytes
+                    peak, site = estimate.bytes, estimate.site
                 if estimate.guard:
                     result.guarded[estimate.guard] += 1
                 if fault:
                     faults.append(fault)
             if sample.instances and self._split.trains:
-                peak = max(peak, self._matching.add(path, sample.instances, size))
+                if (matching := self._matching.add(path, sample.instances, size)) > peak:
+                    peak, site = matching, Site.MATCHING
                 self._box_counts.append(sample.instances)
                 if sample.instances >= MANY_BOXES:
                     self._crowded.append((found, Sample(None, sample.line, instances=sample.instances), path))
             result.peaks.append(peak)
+            if peak > result.peak:
+                result.peak, result.peak_site = peak, site
         found.sound_samples += all(fault.fix for fault in faults)
         for fault in faults:
             if fault.code is Code.UNREADABLE_IMAGE and checked.header and not self._spec.trainer:

@@ -47,9 +47,10 @@ def spec_for_config(path: str | Path, options: Sequence[str], words: Sequence[st
     spec = ScanSpec(frontend.NAME)
     spec.command = parse_trainer_words(config.path, options, words, frontend.NAME, frontend.FLAGS)
     frontend.load(config, spec)
-    if "memsafe" in config.values or "memsafe_hook" in config.values:
+    launch = spec.command.launch
+    if launch.is_supervised or "memsafe" in config.values or "memsafe_hook" in config.values:
         try:
-            spec.settings = Settings.of(config.values.get("memsafe"))
+            spec.settings = Settings.of(config.values.get("memsafe"), launch.settings)
         except MemSafeError as error:
             raise MemSafeError(f"{config.path}: {error}") from None
     return describe(frontend, config, spec, splits)

@@ -19,7 +19,8 @@ from ...resize import ResizeRule, transforms_of
 from ...spec import Fix, QuirkEffect, ScanSpec, Split
 from .assigners import matchings
 from .heads import mask_head
-from .transforms import TRANSFORMS, reaches_a_resize
+from .names import model_name
+from .transforms import TRANSFORMS, largest_drawn_size, reaches_a_resize
 
 __all__ = ["QUIRK_EFFECTS", "describe"]
 
@@ -54,7 +55,7 @@ _OTHER_DATASETS = ("UnsupTrainDataset", "EvalMOTDataset")
 
 def describe(config: Config, spec: ScanSpec, splits: Sequence[str]) -> None:
     spec.use_gpu = bool(config.get("use_gpu"))
-    spec.model = config.get("architecture", str, "unknown architecture")
+    spec.model = model_name(config)
     spec.guard_keys = ("paste", "targets")
     for name in splits:
         key = f"{name.title()}Dataset"
@@ -121,8 +122,11 @@ def _split(config: Config, spec: ScanSpec, name: str, source: Source) -> Split:
     )
     if split.trains:
         split.matchings = matchings(config, split.batch_size)
+        if config.get("architecture") == "YOLOX":
+            split.drawn_size = largest_drawn_size(config.get("YOLOX", dict, {}), f"{config.path}: YOLOX")
     if name == Phase.EVAL:
         split.network = UNKNOWN_DETECTION
+        spec.not_examined.append(f"this network's own cost in evaluation (it is priced as {UNKNOWN_DETECTION.name})")
         split.mask_head, split.max_instances = mask_head(config, spec)
         split.resize_option = lambda side: _resize_option(config, f"{reader}.sample_transforms", side)
         if split.mask_head:  # the metric reads the polygons

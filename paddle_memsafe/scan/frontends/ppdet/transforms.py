@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ....errors import MemSafeError
 from ...resize import ResizeRule, Size, Transform, TransformTable, largest, pair, rounded_up, transforms_of
 
-__all__ = ["TRANSFORMS", "reaches_a_resize"]
+__all__ = ["TRANSFORMS", "largest_drawn_size", "reaches_a_resize"]
 
 Options = Mapping[str, Any]
 _PASS_MASKS_ON = (
@@ -30,6 +31,16 @@ def reaches_a_resize(transforms: Sequence[Transform]) -> bool:
         if name not in _PASS_MASKS_ON:
             return name in _RESIZE_MASKS
     return False
+
+
+def largest_drawn_size(options: Options, where: str) -> Size:
+    """YOLOX resizes each training batch inside the model, to a random multiple of its stride. `options` are its own."""
+    try:
+        height, width = pair(options.get("input_size", 640))
+        stride, factor = int(options.get("size_stride", 32)), pair(options.get("size_range", (15, 25)))[1]
+        return stride * factor, stride * int(factor * (width / height))
+    except (ArithmeticError, TypeError, ValueError):
+        raise MemSafeError(f"{where}: input_size, size_stride and size_range do not give a size") from None
 
 
 def _branches(options: Options) -> list[list[Transform]]:

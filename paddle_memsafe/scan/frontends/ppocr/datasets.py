@@ -41,6 +41,8 @@ def describe(config: Config, spec: ScanSpec, splits: Sequence[str]) -> None:
     network = detector_of(config) if task == "det" else None
     if network and not network.known:
         spec.caveat = " This network is not known, so this is the cautious case."
+        if Phase.EVAL in splits:
+            spec.not_examined.append(f"this network's own cost in evaluation (it is priced as {network.name})")
     for name in splits:
         kind = config.get(f"{name.title()}.dataset.name", str)
         if kind in (*_LIST_DATASETS, "LMDBDataSet"):

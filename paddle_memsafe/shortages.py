@@ -11,9 +11,20 @@ from .errors import BudgetError
 from .sizes import parse_bytes
 from .terms import DeviceKind, Refusal
 
-__all__ = ["Shortage", "is_first_sighting", "parse_shortage", "shortage_behind", "shortage_of", "shortage_places"]
+__all__ = [
+    "Shortage",
+    "has_other_causes",
+    "is_first_sighting",
+    "parse_shortage",
+    "rule_out_shortage",
+    "shortage_behind",
+    "shortage_of",
+    "shortage_places",
+]
 
 _SEEN = "memsafe_explained"
+_RULED_OUT = "memsafe_had_room"
+_ONEDNN_FAILED = r"could not create a (?:primitive|memory object)(?! descriptor)"
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,7 @@ _PATTERNS = [
         (DeviceKind.CPU, r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),
         (DeviceKind.CPU, rf"Unable to allocate {_size('requested')} for an array"),
         (DeviceKind.CPU, r"\[Errno 12\]|std::bad_alloc|bad allocation|\[WinError 1455\]"),
-        (DeviceKind.CPU, r"could not create a (?:primitive|memory object)(?! descriptor)"),  # oneDNN
+        (DeviceKind.CPU, _ONEDNN_FAILED),
         # The message was cut off, but the C++ frames before it were not.
         (DeviceKind.GPU, r"MemoryError:?[\s-]*C\+\+ Traceback(?s:.{0,8000}?)(?:CUDAAllocator|GPUContext)"),
         # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
@@ -119,6 +130,8 @@ def _parse_refusal(message: str) -> Shortage:
 
 def shortage_of(error: BaseException) -> Shortage | None:
     """Whether an exception means that memory ran out. Its type varies with the version and the call site."""
+    if _RULED_OUT in vars(error):
+        return None
     if isinstance(error, BudgetError):
         device = DeviceKind.GPU if error.device == DeviceKind.GPU else DeviceKind.CPU
         return Shortage(device, error.needed, budget=error.budget, refusal=error.refusal, refusal_text=str(error))
@@ -128,6 +141,16 @@ def shortage_of(error: BaseException) -> Shortage | None:
     if isinstance(error, (OSError, RuntimeError, SystemError)) or type(error).__module__ == "cv2":
         return parse_shortage(str(error))
     return None
+
+
+def has_other_causes(error: BaseException) -> bool:
+    """Whether the error may mean something else. oneDNN says the same of a failed allocation and of a bad argument."""
+    return not isinstance(error, MemoryError) and re.search(_ONEDNN_FAILED, str(error)) is not None
+
+
+def rule_out_shortage(error: BaseException) -> None:
+    """Note that there was ample memory when `error` was raised, so that nothing retries it or blames memory for it."""
+    vars(error)[_RULED_OUT] = True
 
 
 def shortage_behind(error: BaseException) -> Shortage | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 __all__ = ["Cost", "fit_cost"]
 
 _PROBE_SIDES = (128, 256, 384, 512, 768, 1024)
+_FURTHER_SIDES = (1536, 2048, 3072, 4096, 6144, 8192)
 _SLOPES_AGREE = 1.1
 
 
@@ -19,6 +20,8 @@ class Cost:
     fixed: int = 0
     is_cautious: bool = False
     """Whether too few probes fitted, so that the true cost may be much lower."""
+    is_measured: bool = True
+    """False for a figure from a table, which stands in for a network that cannot be measured."""
 
     def of(self, pixels: int) -> int:
         return self.fixed + int(self.per_pixel * pixels)
@@ -27,16 +30,21 @@ class Cost:
         return int(max(0, budget - self.fixed) / self.per_pixel)
 
 
-def fit_cost(measure: Callable[[int], int | None], budget: int) -> Cost | None:
+def fit_cost(measure: Callable[[int], int | None], budget: int, in_doubt: int = 0) -> Cost | None:
     """`measure(side)` gives the peak bytes for a square input, or None if it cannot. No probe should exceed `budget`.
 
     On a GPU, a workspace of about 150 MB sets the peak of a small input, and hides the slope. So the probes grow until
     two slopes in a row agree and most of the peak depends on the size. If they must stop before that, the largest
     probe's bytes per pixel are used, which errs on the high side. Returns None if nothing could be measured.
+
+    `in_doubt` is the pixels of an input that must not be misjudged. The probes grow further while the cautious figure
+    says that this input does not fit.
     """
     cautious, last_slope, last_probe = None, 0.0, None
-    for side in _PROBE_SIDES:
+    for side in (*_PROBE_SIDES, *_FURTHER_SIDES):
         pixels = side * side
+        if cautious and side in _FURTHER_SIDES and cautious.of(in_doubt) <= budget:
+            break
         peak = None if cautious and cautious.of(pixels) > budget else measure(side)
         if not peak:
             break

@@ -1,4 +1,4 @@
-"""The `oversize` policy: a network never gets more pixels at once than fit the budget."""
+"""The `oversize` policy: an input runs whole if it can, and otherwise in the most exact way that fits."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from ..costs import SERVER_DETECTOR, Network
 from ..errors import BudgetError
 from ..log import log
 from ..probes.budget import Allowance, MemorySource, allowance
+from ..probes.heap import trim_heap
 from ..probes.readings import LimitKind
 from ..settings import Budget, Oversize
 from ..sizes import format_bytes
 from ..terms import DeviceKind, Guard, Refusal, Term
 from .bands import BandsDoNotFit
 from .cost import Cost, fit_cost
-from .retry import RetryLimit, attempt
+from .retry import Attempts, KnownFailure, attempt
 from .sharing import BudgetGate
 from .tiles import SMALLEST_INPUT, capped_size
 
@@ -64,7 +65,9 @@ class Forward(Generic[_Output]):
     measure: Callable[[int], int | None]
     """The peak bytes for one blank square image of this side, or None if that cannot be measured."""
     assumed: Network = SERVER_DETECTOR
-    """The heaviest known network of this kind. It stands in for this one until, or unless, that is measured."""
+    """The heaviest known network of this kind. It decides whether this one must be measured.
+
+    If this one cannot be measured, it stands in against a budget that the user gave."""
     bands: Bands | None = None
     run_tiled: Callable[[int], _Output] | None = None
     """Runs on tiles of at most this many pixels an image. None if the outputs cannot be stitched."""
@@ -106,90 +109,121 @@ class OversizeGuard:
         self._cost: Cost | None = None
         self._measured_within = 0
         """The bytes that the probes were allowed."""
-        self._retry_limit = RetryLimit()
+        self._has_probed_to_the_limit = False
+        """Whether larger probes were wanted, and did not fit."""
+        self._known_failure = KnownFailure()
+        self._failed_alone = math.inf
+        """The fewest pixels that have failed with no other call running, until as many succeed."""
 
     def run(self, forward: Forward[_Output], mode: Oversize, budget: Budget) -> Outcome[_Output]:
         """Run `forward` whole if it fits, and otherwise as `mode` says. Raises BudgetError if no allowed way fits.
 
-        If memory runs out all the same, the call is repeated with half as many pixels at once.
+        With an automatic budget, "fits" means that stock code could finish it. If memory runs out, the call is repeated
+        with half as many pixels at once. An error that the input's size does not explain is raised as it is.
         """
         if self._gate.is_held_by_this_thread:  # a guarded network inside another, whose cost includes this one's
             return Outcome(forward.run())
         allowed = allowance(self._memory, budget)
-        earlier_limit = self._retry_limit.for_call(allowed.limit.free)
-        needed = (self._cost or _assumed_cost(forward, allowed)).of(forward.pixels)
-        has_failed = False
-        if needed * (1 if self._cost else _WORST_CASE) <= allowed.bytes and forward.pixels <= earlier_limit:
-            with self._gate.shared(needed, allowed.bytes):
+        needed = (self._cost or _assumed_cost(forward.assumed, allowed)).of(forward.pixels)
+        room = min(allowed.bytes, allowed.limit.free)
+        if needed * (1 if self._cost else _WORST_CASE) <= room and forward.pixels < self._failed_alone:
+            with self._gate.shared(needed, room):
                 success = attempt(forward.run)
             if success:
-                self._retry_limit.succeeded(forward.pixels)
                 return Outcome(success.result)
-            has_failed = True
+            self._memory.release_cache()  # other threads may have been the cause, so it is tried whole again
+        with self._gate.alone(), Attempts() as attempts:
+            return self._run_alone(forward, mode, budget, attempts)
+
+    def judge(
+        self, measure: Callable[[int], int | None], pixels: int, budget: Budget, assumed: Network = SERVER_DETECTOR
+    ) -> tuple[Allowance, Cost]:
+        """What is allowed and what the network costs, for an image that has not been made yet. See `Forward`."""
         with self._gate.alone():
-            return self._run_alone(forward, mode, budget, earlier_limit, has_failed)
+            return self._judge(measure, 1, pixels, budget, assumed)
 
     def pixels_within(self, room: int) -> int:
         """How many pixels the network can take whole in that many bytes, as far as is known."""
         return self._cost.pixels_within(room) if self._cost else 0
 
     def _run_alone(
-        self, forward: Forward[_Output], mode: Oversize, budget: Budget, earlier_limit: float, has_failed: bool
+        self, forward: Forward[_Output], mode: Oversize, budget: Budget, attempts: Attempts
     ) -> Outcome[_Output]:
-        """`earlier_limit` is the limit in pixels from earlier failures. `has_failed`: this call has run out of memory.
-
-        Work is counted in pixels at once. Bands may use the memory that so many pixels would take whole.
-        """
-        failed_pixels = forward.pixels if has_failed else None
-        max_pixels, smallest = earlier_limit, forward.batch * SMALLEST_INPUT
+        """Work is counted in pixels at once. Bands may use the memory that so many pixels would take whole."""
+        allowed, cost = self._judge(forward.measure, forward.batch, forward.pixels, budget, forward.assumed)
+        needed, smallest = cost.of(forward.pixels), forward.batch * SMALLEST_INPUT
+        failed = self._known_failure.size_that_fails(allowed.limit.free)
+        if failed and failed > forward.pixels:
+            failed = None
         while True:
-            if failed_pixels:
-                self._memory.release_cache()
-            allowed = allowance(self._memory, budget)
-            cost = self._known_cost(forward, allowed)
-            if failed_pixels:
-                log.warning(f"{forward} ran out of memory at {failed_pixels:,} pixels at once")
-                self._retry_limit.failed(failed_pixels, cost.of(failed_pixels), allowed.limit.free)
-                max_pixels = max(failed_pixels // 2, smallest) if failed_pixels > smallest else 0
-            pixels = int(min(forward.pixels, cost.pixels_within(allowed.bytes), max_pixels))
-            share = _HOST_SHARE if allowed.device is DeviceKind.CPU and not budget.size else 1
-            success = attempt(functools.partial(_best_way, forward, mode, cost, pixels, share))
-            if success is None:
-                failed_pixels = pixels
-            elif success.result:
-                self._retry_limit.succeeded(pixels)
-                if self._on_adjusted and success.result.adjustment is not Adjustment.NONE:
-                    self._on_adjusted(Guard(success.result.adjustment), cost.of(forward.pixels) - cost.of(pixels))
-                return success.result
-            elif pixels == max_pixels and not failed_pixels:  # an earlier failure alone never refuses an input
-                max_pixels = math.inf
+            if not failed and allowed.is_worth_trying(needed, is_settled=not cost.is_cautious):
+                pixels = forward.pixels
             else:
-                self._retry_limit.reset()
-                raise _refusal(forward, mode, allowed, cost, pixels, has_failed=bool(failed_pixels))
+                pixels = cost.pixels_within(allowed.bytes)
+            if failed:
+                pixels = min(pixels, max(failed // 2, smallest) if failed > smallest else 0)
+            share = _HOST_SHARE if allowed.device is DeviceKind.CPU and not budget.size else 1
+            success = attempts.run(functools.partial(_exact_way, forward, mode, cost, pixels, share))
+            if success and not success.result and not failed and allowed.might_hold(needed, cost.is_measured):
+                pixels = forward.pixels
+                success = attempts.run(lambda: Outcome(forward.run()))
+            if success and not success.result:
+                success = attempts.run(functools.partial(_inexact_way, forward, mode, pixels, share))
+            if success and success.result:
+                if min(pixels, forward.pixels) >= self._failed_alone:
+                    self._failed_alone = math.inf
+                if self._on_adjusted and success.result.adjustment is not Adjustment.NONE:
+                    self._on_adjusted(Guard(success.result.adjustment), needed - cost.of(pixels))
+                return success.result
+            if success:
+                is_explained = cost.is_measured and needed > min(allowed.bytes, allowed.limit.free)
+                raise attempts.final_error(_refusal(forward, mode, allowed, cost, pixels, bool(failed)), is_explained)
+            self._memory.release_cache()
+            allowed, failed = allowance(self._memory, budget), min(pixels, forward.pixels)
+            self._failed_alone = min(self._failed_alone, failed)
+            attempts.raise_if_memory_was_ample(needed, allowed.limit.free)
+            log.warning(f"{forward} ran out of memory at {failed:,} pixels at once")
+            if not cost.is_cautious and cost.of(failed) > allowed.limit.free:
+                self._known_failure.note(failed, allowed.limit.free)
 
-    def _known_cost(self, forward: Forward[_Output], allowed: Allowance) -> Cost:
-        """Measure once. A cautious figure is measured again when there is much more room for probes."""
+    def _judge(
+        self, measure: Callable[[int], int | None], batch: int, pixels: int, budget: Budget, assumed: Network
+    ) -> tuple[Allowance, Cost]:
+        """Measure once. A cautious figure is measured again with much more room, or if it alone rejects an input."""
 
-        def measure(side: int) -> int | None:
-            success = attempt(functools.partial(forward.measure, side))
+        def measure_safely(side: int) -> int | None:
+            success = attempt(functools.partial(measure, side))
             return success.result if success else None
 
-        room = min(allowed.bytes, allowed.limit.free) // forward.batch
-        if self._cost is None or (self._cost.is_cautious and room > 2 * self._measured_within):
-            self._cost = fit_cost(measure, room) or _assumed_cost(forward, allowed)
-            self._measured_within = room
-        return self._cost
+        allowed, cost = allowance(self._memory, budget), self._cost
+        room = min(allowed.bytes, allowed.limit.free) // batch
+        can_just_try = allowed.is_automatic and allowed.is_safe_to_exceed
+        in_doubt = 0 if can_just_try else pixels // batch
+        if cost is None or (cost.is_cautious and self._could_learn_more(cost, room, in_doubt)):
+            cost = self._cost = fit_cost(measure_safely, room, in_doubt) or _assumed_cost(assumed, allowed)
+            self._measured_within, self._has_probed_to_the_limit = room, cost.of(in_doubt) > room
+        if cost.of(pixels) > min(allowed.bytes, allowed.limit.free):  # what earlier calls have left counts as free
+            self._memory.release_cache()
+            if allowed.device is DeviceKind.CPU:
+                trim_heap()
+            allowed = allowance(self._memory, budget)
+        return allowed, cost
+
+    def _could_learn_more(self, cost: Cost, room: int, in_doubt: int) -> bool:
+        is_new_doubt = cost.is_measured and cost.of(in_doubt) > room and not self._has_probed_to_the_limit
+        return is_new_doubt or room > 2 * self._measured_within
 
 
-def _assumed_cost(forward: Forward[_Output], allowed: Allowance) -> Cost:
+def _assumed_cost(assumed: Network, allowed: Allowance) -> Cost:
     is_unknown_device = allowed.limit.kind is LimitKind.ASSUMED_CARD  # whose convolutions may work as a CPU's do
-    return Cost(forward.assumed.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device), is_cautious=True)
+    per_pixel = assumed.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device)
+    return Cost(per_pixel, is_cautious=True, is_measured=False)
 
 
-def _best_way(
+def _exact_way(
     forward: Forward[_Output], mode: Oversize, cost: Cost, pixels: int, share: float
 ) -> Outcome[_Output] | None:
-    """Run in the most exact way that `mode` allows and that fits. None if there is none.
+    """Run whole or in bands, with `pixels` at once. None if neither fits.
 
     An input that runs in parts should use only `share` of `pixels`. Bands take the rest too, sooner than give up.
     """
@@ -199,6 +233,11 @@ def _best_way(
         for room in sorted({cost.of(int(pixels * share)), cost.of(pixels)}):
             with suppress(BandsDoNotFit):
                 return Outcome(forward.bands.run(room), Adjustment.BANDED)
+    return None
+
+
+def _inexact_way(forward: Forward[_Output], mode: Oversize, pixels: int, share: float) -> Outcome[_Output] | None:
+    """Run in tiles or scaled down. None if `mode` allows neither, or neither fits."""
     if pixels < forward.batch * SMALLEST_INPUT or mode in (Oversize.BAND, Oversize.ERROR):
         return None
     per_image = max(SMALLEST_INPUT, int(pixels * share) // forward.batch)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Protocol
 
+import psutil
+
 from ..errors import BudgetError
 from ..settings import Budget
 from ..sizes import format_bytes
@@ -16,6 +18,9 @@ from .nvml import NvmlDevice
 from .readings import LimitKind, MemoryLimit
 
 __all__ = ["Allowance", "MemorySource", "allowance", "memory_source"]
+
+_ESTIMATE_ERROR = 2  # a settled estimate is never this many times too high
+_LIMITS_THAT_KILL = (LimitKind.RAM, LimitKind.CONTAINER)  # passing any other limit raises an error
 
 
 class MemorySource(Protocol):
@@ -52,6 +57,33 @@ class Allowance:
     device: DeviceKind
     setting: Budget
     limit: MemoryLimit
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the user gave no budget. `bytes` is then only a size to plan with, and never a reason to refuse."""
+        return self.setting == Budget()
+
+    @property
+    def is_safe_to_exceed(self) -> bool:
+        """Whether work that needs too much gets an error that can be caught, where otherwise it would be killed."""
+        return self.limit.kind not in _LIMITS_THAT_KILL
+
+    @property
+    def utmost(self) -> int:
+        """The most that work may use: the user's budget, or else all that stock code could get, swap included."""
+        if not self.is_automatic:
+            return self.bytes
+        return self.limit.free + (psutil.swap_memory().free if self.limit.kind is LimitKind.RAM else 0)
+
+    def is_worth_trying(self, needed: int, is_settled: bool) -> bool:
+        """Whether to try stock's way before any other. `is_settled`: the estimate `needed` is a firm measurement."""
+        if self.is_automatic and self.is_safe_to_exceed:
+            return not is_settled or needed <= _ESTIMATE_ERROR * self.limit.free
+        return needed <= self.bytes
+
+    def might_hold(self, needed: int, is_measured: bool) -> bool:
+        """Whether to run stock's way once no other exact way is left. A guess is no ground for changing a result."""
+        return needed <= self.utmost or (self.is_automatic and not is_measured)
 
     def per_worker(self, workers: int) -> int:
         """What each of several processes may use. RAM is shared between them, but each has an rlimit to itself."""

@@ -12,6 +12,7 @@ from tests.support.ocr_project import sparse_text_page
 from tests.support.process import CLI, python
 from tests.support.reports import as_json, codes, lines, only
 from tests.support.threads import in_threads
+from tests.support.turns import is_shared_by_threads
 
 pytestmark = pytest.mark.trainer
 OPTIONS = {2: {"det_limit_side_len": 4000}, 3: {}}
@@ -85,16 +86,28 @@ def text_line(width, height=24):
     return np.asarray(line)
 
 
-def test_a_long_line_does_not_widen_its_batch(ocr, monkeypatch):
+@pytest.mark.parametrize(("budget", "lines_at_once"), [("auto", 5), ("100MiB", 1)])
+def test_the_neighbours_of_a_long_line_read_as_in_stock(ocr, monkeypatch, budget, lines_at_once):
     from paddle_memsafe.integrations.ppocr import inference
 
-    short, shapes, run_model = [text_line(160 + 10 * index) for index in range(4)], [], inference._run_model
-    stock = ocr.text_recognizer(short)[0]
+    batch, shapes, run_model = [text_line(width) for width in (1700, 160, 170, 170, 190)], [], inference._run_model
+    monkeypatch.setattr(ocr.text_recognizer, "return_word_box", True)
+    stock = ocr.text_recognizer(batch)[0]
     monkeypatch.setattr(inference, "_run_model", lambda model, x: shapes.append(x.shape) or run_model(model, x))
-    paddle_memsafe.enable(budget="64GiB")
-    found = ocr.text_recognizer([text_line(2000), *short])[0]
-    assert shapes == [(4, 3, 48, 380), (1, 3, 48, 4000)]
-    assert (found[1:], found[0][0].count("total")) == (stock, 13)
+    paddle_memsafe.enable(budget=budget)
+    found = ocr.text_recognizer(batch)[0]
+    assert [(text, words) for text, _, words in found] == [(text, words) for text, _, words in stock]
+    tolerance = 0 if budget == "auto" else 1e-5
+    np.testing.assert_allclose([line[1] for line in found], [line[1] for line in stock], rtol=tolerance)
+    assert shapes[-1] == (lines_at_once, 3, 48, 3400)
+
+
+def test_threads_take_turns_on_a_recogniser_that_has_no_guard(ocr, monkeypatch):
+    recogniser, line = ocr.text_recognizer, text_line(160)
+    monkeypatch.setattr(recogniser, "rec_algorithm", "Rosetta")
+    assert is_shared_by_threads(recogniser, lambda: recogniser([line]))
+    paddle_memsafe.enable()
+    assert not is_shared_by_threads(recogniser, lambda: recogniser([line]))
 
 
 def test_a_line_that_cannot_fit_alone(ocr, capsys):
@@ -130,6 +143,27 @@ def test_a_thin_strip_is_limited_before_the_resize(capsys):
     paddle_memsafe.enable(budget="400MiB")
     assert len(ocr.text_detector(strip)[0]) == 0
     assert "would be resized to 147200x736" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("budget", ["auto", "2.9GiB"])
+def test_a_strip_that_stock_can_read_is_not_limited(monkeypatch, budget):
+    """It is enlarged to 8.1 megapixels, which the mobile detector takes and the server's would not."""
+    from paddle_memsafe.integrations.ppocr import inference
+
+    class Reached(Exception):
+        pass
+
+    def stop_at_the_page(model, x, run_model=inference._run_model):
+        if x.shape[2] != x.shape[3]:
+            raise Reached(x.shape)
+        return run_model(model, x)
+
+    ocr = deployed.paddleocr_2(det_limit_type="min", det_limit_side_len=736)
+    monkeypatch.setattr(inference, "_run_model", stop_at_the_page)
+    paddle_memsafe.enable(budget=budget)
+    with pytest.raises(Reached) as caught:
+        ocr.text_detector(text_line(1680, 112))
+    assert caught.value.args == ((1, 3, 736, 11040),)
 
 
 @pytest.mark.parametrize("back_end", ["ONNX Runtime", "TensorRT"])
@@ -185,6 +219,29 @@ print("RESULT", json.dumps(len(read("page.png"))))"""
         True,
         True,
     ]
+
+
+@NEEDS_PADDLE_3
+def test_paddlex_from_threads_and_with_long_lines(tmp_path):
+    Image.fromarray(text_line(160)).save(tmp_path / "short.png")
+    Image.fromarray(text_line(1500)).save(tmp_path / "long.png")
+    code = """
+import paddle_memsafe
+from tests.support.turns import is_shared_by_threads
+pipeline = deployed.paddlex_pipeline(orientation=True)
+model = pipeline.textline_orientation_model
+def outcome():
+    is_shared = is_shared_by_threads(model.runner.infer, lambda: list(model("short.png")))
+    return is_shared, [line["rec_text"] for line in pipeline.text_rec_model(["short.png", "long.png"])]
+stock = outcome()
+paddle_memsafe.enable()
+ours = outcome()
+paddle_memsafe.enable(budget="20MiB")
+print("RESULT", json.dumps([stock, ours, outcome()]))"""
+    run = run_script(tmp_path, code, protected=False)
+    stock, ours, squeezed = run.result
+    assert (stock[0], ours) == (True, [False, stock[1]])
+    assert (squeezed[1][0].replace(" ", ""), run.err.count("was squeezed")) == ("memorytotal", 1)
 
 
 @NEEDS_PADDLE_3

@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_training_is_saved_when_nothing_fits(tmp_path):
     assert "not even a 128x128 tile fits" in run.err
     assert only(as_json("report", tmp_path / "out"), "oom")["sample"].endswith("val/0.png")
     assert pickle.loads((tmp_path / "out/memsafe_rescue.states").read_bytes())["global_step"] == 3
-    option = run.err.partition("Resume it with -o ")[2].split()[0]
+    option = re.search(r"Global\.checkpoints=\S+", run.err.partition("training was saved")[2])[0]
     resumed = run_tool(tmp_path, "train", "-o", option, protected=False)
     assert (resumed.status, "epoch: [2/2]" in resumed.out, "epoch: [1/2]" in resumed.out) == (0, True, False)
 
@@ -171,6 +172,32 @@ def test_replaced_and_cut_off_pages_are_named(tmp_path):
     _, replaced, cut = evaluate(tmp_path)[1].splitlines()
     assert replaced.endswith(f"counted another sample twice: {tmp_path}/val/1.png")
     assert cut.endswith(f"drops the rest: {tmp_path}/val/0.png")
+
+
+@pytest.mark.parametrize("box_type", ["quad", "poly"])
+def test_contours_are_found_once(monkeypatch, box_type):
+    import cv2
+    from ppocr.postprocess.db_postprocess import DBPostProcess
+
+    maps, passes, find = np.zeros((1, 1, 64, 64), np.float32), [], cv2.findContours
+    maps[..., 10:30, 10:50] = 1
+    monkeypatch.setattr(cv2, "findContours", lambda *args: passes.append(1) or find(*args))
+    paddle_memsafe.enable()
+    (found,) = DBPostProcess(box_type=box_type)({"maps": maps}, np.array([[64, 64, 1.0, 1.0]]))
+    assert (len(found["points"]), len(passes)) == (1, 1)
+
+
+@pytest.mark.parametrize("side", [8, 1024])
+def test_a_protected_layers_own_error_comes_out(side):
+    class Broken(paddle.nn.Layer):
+        def forward(self, x):
+            raise RuntimeError("could not create a primitive")
+
+    model = paddle_memsafe.protect(Broken())
+    model.eval()
+    with paddle.no_grad(), pytest.raises(RuntimeError, match="could not create a primitive") as caught:
+        model(paddle.ones([1, 3, side, side]))
+    assert caught.traceback[-1].name == "forward"
 
 
 def test_a_guarded_model_exports_as_stock(tmp_path):

@@ -45,7 +45,7 @@ def paddleocr_2(**options):
 
 def paddlex_model(kind, folder):
     """A copy of the model's folder, with the `inference.yml` that PaddleX expects."""
-    name = f"PP-OCRv4_mobile_{kind}"
+    name = "PP-LCNet_x0_25_textline_ori" if kind == "cls" else f"PP-OCRv4_mobile_{kind}"
     read = {"DecodeImage": {"channel_first": False, "img_mode": "BGR"}}
     if kind == "det":
         steps = [
@@ -55,6 +55,10 @@ def paddlex_model(kind, folder):
             {"ToCHWImage": None},
         ]
         post_process = {"name": "DBPostProcess", "thresh": 0.3, "box_thresh": 0.6, "unclip_ratio": 1.5}
+    elif kind == "cls":
+        normalise = {"mean": [0.5] * 3, "std": [0.5] * 3, "scale": 1 / 255, "order": "", "channel_num": 3}
+        steps = [{"ResizeImage": {"size": [192, 48]}}, {"NormalizeImage": normalise}, {"ToCHWImage": None}]
+        post_process = {"Topk": {"topk": 1, "label_list": ["0_degree", "180_degree"]}}
     else:
         steps = [read, {"RecResizeImg": {"image_shape": [3, 48, 320]}}]
         keys = (
@@ -79,7 +83,7 @@ def prepare_paddlex():
     return folder
 
 
-def paddlex_pipeline(recognition_batch=6, **detection):
+def paddlex_pipeline(recognition_batch=6, orientation=False, **detection):
     folder = prepare_paddlex()
     import paddlex
 
@@ -93,14 +97,27 @@ def paddlex_pipeline(recognition_batch=6, **detection):
             "batch_size": recognition_batch,
         },
     }
+    if orientation:
+        modules["TextLineOrientation"] = {"module_name": "textline_orientation", **paddlex_model("cls", folder)}
     config = {
         "pipeline_name": "OCR",
         "text_type": "general",
         "use_doc_preprocessor": False,
-        "use_textline_orientation": False,
+        "use_textline_orientation": orientation,
     }
     engine = {"paddle_static": {"run_mode": "paddle", "cpu_threads": 1}}  # stock fails with oneDNN on
     return paddlex.create_pipeline(config={**config, "SubModules": modules}, device="cpu", engine_config=engine)
+
+
+def paddleocr_3(**options):
+    """PaddleOCR 3 must come before 2.10 on the path. Text-line orientation is on, as by default."""
+    folder = prepare_paddlex()
+    from paddleocr import PaddleOCR
+
+    for role, kind in {"text_detection": "det", "text_recognition": "rec", "textline_orientation": "cls"}.items():
+        options.update({f"{role}_{key}": value for key, value in paddlex_model(kind, folder).items()})
+    unused = {"use_doc_orientation_classify": False, "use_doc_unwarping": False}
+    return PaddleOCR(**options, **unused, device="cpu", enable_mkldnn=False, cpu_threads=1)
 
 
 def reader(api, **options):

@@ -6,11 +6,11 @@ from paddle_memsafe.terms import DeviceKind
 
 
 class FakeMemory:
-    def __init__(self, free, device=DeviceKind.GPU):
-        self.free, self.total, self.device = free, 2 * free, device
+    def __init__(self, free, device=DeviceKind.GPU, kind=LimitKind.CARD):
+        self.free, self.total, self.device, self.kind = free, 2 * free, device, kind
 
     def limit(self):
-        return MemoryLimit(self.total, self.free, LimitKind.CARD)
+        return MemoryLimit(self.total, self.free, self.kind)
 
     def release_cache(self):
         pass

@@ -1,5 +1,8 @@
 import threading
+import weakref
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from paddle_memsafe import BudgetError
@@ -7,16 +10,18 @@ from paddle_memsafe.guards.bands import BandsDoNotFit
 from paddle_memsafe.guards.cost import Cost, fit_cost
 from paddle_memsafe.guards.oversize import OversizeGuard
 from paddle_memsafe.guards.sharing import BudgetGate
+from paddle_memsafe.probes.readings import LimitKind
 from paddle_memsafe.settings import Budget, Oversize
 from paddle_memsafe.shortages import parse_shortage, shortage_of
 from paddle_memsafe.sizes import GIB, MIB
+from paddle_memsafe.terms import DeviceKind
 from tests.support.devices import FakeMemory, FakeNetwork
 from tests.support.threads import PATIENCE, in_threads
 
 
 class Guarded(FakeNetwork):
-    def __init__(self, free=4 * GIB):
-        super().__init__(FakeMemory(free))
+    def __init__(self, free=4 * GIB, kind=LimitKind.CARD):
+        super().__init__(FakeMemory(free, DeviceKind.GPU if kind is LimitKind.CARD else DeviceKind.CPU, kind))
         self.guard = OversizeGuard(self.memory)
 
     def run(self, side, mode="tile", budget="auto", **changes):
@@ -101,23 +106,104 @@ def test_another_error_is_not_retried():
         Guarded().run(1000, run=lambda: 1 / 0)
 
 
-@pytest.mark.parametrize("failures", [1, 3])
-def test_passing_failures_do_not_lower_later_inputs(failures):
+@pytest.mark.parametrize("mode", ["auto", "tile", "error"])
+@pytest.mark.parametrize("kind", [LimitKind.CARD, LimitKind.RLIMIT_DATA, LimitKind.CONTAINER])
+def test_an_input_that_needs_nearly_all_that_is_free_runs_whole(kind, mode):
+    assert Guarded(10**9, kind).run(990, mode).adjustment == "none"
+
+
+@pytest.mark.parametrize(("kind", "adjustment"), [(LimitKind.CARD, "none"), (LimitKind.CONTAINER, "banded")])
+def test_near_a_limit_that_kills_bands_come_first(kind, adjustment):
+    assert Guarded(10**9, kind).run(990, "auto", bands=FakeBands()).adjustment == adjustment
+
+
+def test_past_a_limit_that_kills_nothing_is_tried():
+    network = Guarded(10**9, LimitKind.CONTAINER)
+    assert network.run(1010).adjustment == "tiled"
+    assert len(network.calls) == 1
+
+
+def test_swap_counts_before_an_inexact_way(monkeypatch):
+    monkeypatch.setattr(psutil, "swap_memory", lambda: SimpleNamespace(free=GIB))
+    assert [Guarded(GIB, LimitKind.RAM).run(side, run=int).adjustment for side in (1400, 1500)] == ["none", "tiled"]
+
+
+def test_an_estimate_that_is_too_high_is_put_to_the_test():
+    network = Guarded(10**9)
+    assert network.run(990, measure=lambda side: 1500 * side * side).adjustment == "none"
+
+
+@pytest.mark.parametrize("kind", [LimitKind.CARD, LimitKind.CONTAINER])
+@pytest.mark.parametrize(("budget", "adjustment"), [("auto", "none"), ("1GiB", "tiled")])
+def test_a_guessed_price_counts_only_against_the_users_budget(kind, budget, adjustment):
+    assert Guarded(GIB, kind).run(900, budget=budget, measure=lambda side: None).adjustment == adjustment
+
+
+def test_a_large_fixed_cost_is_not_taken_for_a_cost_per_pixel():
+    network = Guarded(4 * GIB, LimitKind.CONTAINER)
+    network.per_pixel = 100
+    with_fixed_cost = {"measure": lambda side: 300 * MIB + network.measure(side)}
+    assert [network.run(side, **with_fixed_cost).adjustment for side in (1000, 5000, 7000)] == ["none", "none", "tiled"]
+
+
+def test_a_failure_beside_other_calls_is_tried_again_alone():
     network = Guarded()
-    network.failures_to_come = failures
-    assert network.run(736).adjustment == "tiled"
-    assert network.calls == [736 * 736 >> halvings for halvings in range(failures + 1)]
+    network.failures_to_come = 1
     assert network.run(736).adjustment == "none"
 
 
-@pytest.mark.parametrize(("mode", "failures"), [("tile", 7), ("error", 1)])
-def test_the_input_after_a_refusal_runs_whole(mode, failures):
+@pytest.mark.parametrize("halvings", [1, 3])
+def test_passing_failures_do_not_lower_later_inputs(halvings):
     network = Guarded()
-    for _ in range(3):
-        network.failures_to_come = failures
-        with pytest.raises(BudgetError, match="ran out of memory"):
-            network.run(736, mode)
+    network.failures_to_come = 1 + halvings
+    assert network.run(736).adjustment == "tiled"
+    assert network.calls[1:] == [736 * 736 >> count for count in range(halvings + 1)]
+    assert network.run(736).adjustment == "none"
+
+
+def test_a_failure_does_not_lower_a_smaller_input_that_fits():
+    network = Guarded(free=10**9)
+    assert [network.run(side, budget="64GiB").adjustment for side in (1100, 900)] == ["tiled", "none"]
+
+
+@pytest.mark.parametrize("mode", ["tile", "error"])
+def test_a_failure_that_the_size_does_not_explain_comes_out_as_it_is(mode):
+    network = Guarded()
+    network.failures_to_come = 100
+    with pytest.raises(MemoryError) as caught:
+        network.run(736, mode)
+    assert (caught.type, caught.traceback[-1].name) == (MemoryError, "call")
+    network.failures_to_come = 0
     assert network.run(736, mode).adjustment == "none"
+
+
+def test_a_refusal_after_a_real_failure_has_it_as_its_cause():
+    with pytest.raises(BudgetError, match="ran out of memory") as caught:
+        Guarded(free=10**9).run(1100, "error")
+    assert type(caught.value.__cause__) is MemoryError
+
+
+@pytest.mark.parametrize(("side", "blames_memory"), [(64, False), (2000, True)])
+def test_onednns_error_comes_out_as_it_is(side, blames_memory):
+    def fail(*args):
+        raise RuntimeError("could not create a primitive")
+
+    with pytest.raises(RuntimeError, match="primitive") as caught:
+        Guarded().run(side, run=fail, run_tiled=fail)
+    assert bool(shortage_of(caught.value)) == blames_memory
+
+
+def test_a_failed_try_holds_nothing_during_the_next():
+    class Tensor:
+        pass
+
+    def fail():
+        tensor = Tensor()
+        tensors.append(weakref.ref(tensor))
+        raise MemoryError
+
+    tensors = []
+    assert Guarded().run(1000, run=fail, run_tiled=lambda pixels: [held() for held in tensors]).output == [None]
 
 
 def test_a_failure_is_remembered_until_memory_comes_back():
@@ -128,12 +214,12 @@ def test_a_failure_is_remembered_until_memory_comes_back():
     assert network.run(1400, budget="64GiB").adjustment == "none"
 
 
-def test_a_failure_that_nothing_explains_is_tried_ever_more_rarely():
+def test_failures_that_nothing_explains_never_spare_a_later_input_its_try():
     network = Guarded()
     network.max_pixels = 600_000
-    for _ in range(100):
-        network.run(1000)
-    assert 3 < network.calls.count(1000 * 1000) < 10
+    assert {network.run(1000).adjustment for _ in range(20)} == {"tiled"}
+    network.max_pixels = 10**6
+    assert network.run(1000).adjustment == "none"
 
 
 def test_a_cautious_cost_is_measured_again_when_there_is_room():

@@ -1,10 +1,9 @@
-"""Recording a deployed model's calls, and planning batches of text lines."""
+"""Recording a deployed model's calls."""
 
 import numpy as np
 import pytest
 
 from paddle_memsafe import enable, paste_masks_rle, watch
-from paddle_memsafe.guards.lines import LineCost, plan_batches
 from paddle_memsafe.masks.stack import LazyMasks
 from paddle_memsafe.runtime import service as service_module
 from paddle_memsafe.runtime.service import service
@@ -71,26 +70,6 @@ def test_records_stay_bounded_and_keep_their_findings(tmp_path, monkeypatch):
     assert len(list(tmp_path.iterdir())) == 2
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 20_000
     assert only(as_json("report", tmp_path), "oom")["sample"] == "large.png"
-
-
-@pytest.mark.parametrize(
-    ("widths", "max_pixels", "expected"),
-    [
-        ([400, 320, 900, 3000], 10**9, [[1, 0, 2], [3]]),
-        ([320, 19200, 320], 10**9, [[0, 2], [1]]),
-        ([3500, 4000, 3900], 10**9, [[0, 2, 1]]),
-        ([1000, 1000, 1000], 2500, [[0, 1], [2]]),
-    ],
-    ids=["as stock", "an outlier", "all long", "too large"],
-)
-def test_batches_of_lines(widths, max_pixels, expected):
-    assert plan_batches(widths, 3, lambda count, width: count * width <= max_pixels) == expected
-
-
-def test_the_widest_line_that_fits():
-    cost = LineCost(48)
-    cost.measure(lambda width: 15_000 * width)
-    assert cost.of(cost.max_width(10**9)) <= 10**9 < cost.of(cost.max_width(10**9) + 2)
 
 
 def test_lazy_masks_are_filtered_without_being_decoded():

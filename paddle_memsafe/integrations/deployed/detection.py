@@ -21,19 +21,25 @@ from .predictors import Predictor, RunModel
 
 __all__ = ["detect", "input_name", "limited_resize"]
 
+_LARGE_PAGE = 1_000_000  # pixels. The tensors of such a page would be freed at the end of the call in any case
+
 
 def input_name() -> str:
     sample = service().sample
     return "An image" if sample is None else str(sample)
 
 
-def limited_resize(predictor: Predictor, source: tuple[int, int], size: tuple[int, int]) -> tuple[int, int] | None:
+def limited_resize(
+    predictor: Predictor, run_model: RunModel, source: tuple[int, int], size: tuple[int, int]
+) -> tuple[int, int] | None:
     """The size to use in place of `size`, if an image of `source` must not be enlarged that far. That is logged."""
     mode = settings().oversize
     if size[0] * size[1] <= ALWAYS_ALLOWED or not settings().is_on("oversize"):
         return None
-    predictor.release()  # or what it keeps from an earlier call would count as taken
-    limits = ResizeLimits(allowance(HostMemory()), allowance(predictor.memory, settings().budget), SERVER_DETECTOR)
+    allowed, cost = predictor.guard.judge(
+        lambda side: predictor.measure(run_model, 3, (side, side)), size[0] * size[1], settings().budget
+    )
+    limits = ResizeLimits(allowance(HostMemory()), allowed, SERVER_DETECTOR, cost=cost)
     limited = limits.limited_size(source, size, mode)
     if limited is None:
         return None
@@ -61,8 +67,9 @@ def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchab
         run_scaled=lambda size: run(scaled_down(x, size)),
     )
     outcome = predictor.guard.run(forward, settings().oversize, settings().budget)
+    if outcome.adjustment is not Adjustment.NONE or forward.pixels > _LARGE_PAGE:
+        predictor.release()  # post-processing and the recogniser need memory too
     if outcome.adjustment is not Adjustment.NONE:
-        predictor.release()  # post-processing needs memory too
         log.info(f"{forward} does not fit in memory, so it was {outcome.adjustment}; that is not exact")
     return outcome
 

@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from ...guards.lines import LineCost
+from ...guards.lines import LineGuard
 from ...guards.oversize import OversizeGuard
 from ...guards.sharing import BudgetGate
 from ...probes.allocator import Allocator
-from ...probes.budget import memory_source
+from ...probes.budget import MemorySource, memory_source
 from ...probes.heap import map_large_blocks, trim_heap
 from ...probes.process import OwnMemory
+from ...probes.readings import MemoryLimit
 from ...runtime import current
 from ...runtime.service import service
 from ...shortages import shortage_of
 from ...sizes import MIB
-from ...terms import Series
+from ...terms import DeviceKind, Series
 from ..paddle.measuring import peak_of
 
 __all__ = ["Predictor", "RunModel", "predictor_for"]
@@ -41,10 +42,15 @@ class Predictor:
         self._native = weakref.ref(native)
         self._allocator = Allocator(paddle, device)
         self._lock = threading.RLock()  # Paddle's predictor keeps its inputs and outputs in itself
-        self.memory = memory_source(device, self._allocator)
-        self.guard = OversizeGuard(self.memory, current().state(BudgetGate), current().reporter.guard_acted)
-        self.line_cost: LineCost | None = None
+        memory, self._gate = _ReclaimableMemory(memory_source(device, self._allocator)), current().state(BudgetGate)
+        self.guard = OversizeGuard(memory, self._gate, current().reporter.guard_acted)
+        self._memory = memory
+        self._line_guards: dict[int, LineGuard] = {}
         self._last_shape: tuple[int, ...] = ()
+
+    def line_guard(self, height: int) -> LineGuard:
+        """Its guard as a recogniser of lines of this height."""
+        return self._line_guards.setdefault(height, LineGuard(height, self._memory, self._gate))
 
     def run(self, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
         """Run it for one thread at a time. If memory runs out, what it had allocated is freed."""
@@ -103,6 +109,23 @@ class Predictor:
         return self._allocator.sizes().get(Series.GPU_RESERVED, 0)
 
 
+class _ReclaimableMemory:
+    """A device's `MemorySource`, whose cache includes what every predictor keeps from its earlier calls."""
+
+    def __init__(self, source: MemorySource) -> None:
+        self._source = source
+
+    @property
+    def device(self) -> DeviceKind:
+        return self._source.device
+
+    def limit(self) -> MemoryLimit:
+        return self._source.limit()
+
+    def release_cache(self) -> None:
+        current().state(_Leftovers).return_all()
+
+
 class _Compiler(threading.local):
     has_failed = False
 
@@ -132,11 +155,15 @@ class _Leftovers:
     def return_if_large(self) -> None:
         predictors = list(self.by_native.values())
         if self._held(predictors) - self._level > _WORTH_RETURNING:
-            for predictor in predictors:
-                predictor.release()
-            trim_heap()
-            self._level = self._held(predictors)
+            self.return_all()
         self._level = min(self._level, self._held(predictors))
+
+    def return_all(self) -> None:
+        predictors = list(self.by_native.values())
+        for predictor in predictors:
+            predictor.release()
+        trim_heap()
+        self._level = self._held(predictors)
 
     def _held(self, predictors: list[Predictor]) -> int:
         return self._own.rss() + max((predictor.gpu_reserved() for predictor in predictors), default=0)

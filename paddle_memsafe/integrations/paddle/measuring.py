@@ -42,8 +42,8 @@ def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int 
     series = allocator.series
     if series is None:
         warn_once(
-            f"memory on this {allocator.device_name.partition(':')[0].upper()} cannot be measured, so the heaviest "
-            "known model is assumed; set memsafe.budget to what the device has free"
+            f"memory on this {allocator.device_name.partition(':')[0].upper()} cannot be measured, so each input is "
+            "tried whole, unless the heaviest known model would exceed a memsafe.budget that you gave"
         )
         return None
     seen: set[int] = set()

@@ -169,7 +169,7 @@ class NetworkCall:
         except Exception as error:
             if shortage_of(error):
                 raise
-            warn_once(f"the model failed on a small image ({type(error).__name__}), so its memory is only estimated")
+            warn_once(f"the model failed on a small image ({type(error).__name__}), so its memory cannot be measured")
             return None
         return None if peak is None else int(peak // self.image.shape[0])
 

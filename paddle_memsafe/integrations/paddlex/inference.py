@@ -2,6 +2,8 @@
 
 Each has a method `process`, which prepares a batch, calls a runner with `x=[array]`, and post-processes the arrays that
 come back. Here `process` runs on a copy of the object whose runner goes through the guard.
+
+Threads take turns on every model, guarded or not.
 """
 
 from __future__ import annotations
@@ -9,17 +11,19 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from ...guards.lines import LineCost
+from ...guards.lines import NARROWEST
 from ...runtime import Patch, is_on, report_unprotected, when_on
 from ...runtime.service import service
 from ...scan.frontends.ppocr.transforms import det_resize_for_test
 from ..deployed.detection import detect, limited_resize, scaled_down
 from ..deployed.predictors import Predictor, RunModel, predictor_for
-from ..deployed.recognition import Recogniser
+from ..deployed.recognition import recognise
+from ..deployed.turns import turn_on
 
 __all__ = ["PATCHES"]
 
@@ -59,20 +63,24 @@ def _process(
     predictor = _predictor_of(runner)
     if predictor is None:
         return stock(self, *args, **kwargs)
+
+    def run_model(x: np.ndarray) -> list[np.ndarray]:
+        return list(runner(x=[x]))
+
     model = copy.copy(self)
-    setattr(model, name, lambda x: guarded(predictor, lambda one: runner(x=[one]), x[0]))
-    if "Resize" in self.pre_tfs:
-        model.pre_tfs = {**self.pre_tfs, "Resize": functools.partial(_resize, predictor, self.pre_tfs["Resize"])}
+    setattr(model, name, lambda x: guarded(predictor, run_model, x[0]))
+    if resize := self.pre_tfs.get("Resize"):
+        model.pre_tfs = {**self.pre_tfs, "Resize": functools.partial(_resize, predictor, run_model, resize)}
     with service().call():
         return stock(model, *args, **kwargs)
 
 
-def _resize(predictor: Predictor, stock: Any, imgs: list[np.ndarray], **options: Any) -> Any:
+def _resize(predictor: Predictor, run_model: RunModel, stock: Any, imgs: list[np.ndarray], **options: Any) -> Any:
     """Images of one batch have one size, or stock could not stack them."""
     if stock.resize_type == 0:
         rule = {**vars(stock), **{key: value for key, value in options.items() if value}}
         source = imgs[0].shape[0], imgs[0].shape[1]
-        if size := limited_resize(predictor, source, det_resize_for_test(source, rule)):
+        if size := limited_resize(predictor, run_model, source, det_resize_for_test(source, rule)):
             stock = copy.copy(stock)
             stock.resize_type, stock.keep_ratio, stock.image_shape = 1, False, size
     return stock(imgs=imgs, **options)
@@ -86,17 +94,22 @@ def _detect(predictor: Predictor, run_model: RunModel, x: np.ndarray) -> list[np
 def _recognise(predictor: Predictor, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
     """PaddleX limits a line's width itself. A batch that does not fit runs in parts, which gives the same output."""
     service().begin_step(x.shape)
-    lines, channels, height, width = x.shape
+    _, channels, height, width = x.shape
     if not is_on("oversize"):
         return predictor.run(run_model, x)
 
-    def run(chosen: range, max_width: int) -> list[list[np.ndarray]]:
-        part = x[chosen.start : chosen.stop]
-        return [predictor.run(run_model, part if width <= max_width else scaled_down(part, (height, max_width)))]
+    # Padding is zeros, a value that no normalised pixel has.
+    padding = np.argmax(x[:, 0, 0, ::-1] != 0, axis=1)
+    widths = [max(min(NARROWEST, width), width - columns) for columns in padding.tolist()]
+    widths[int(np.argmax(widths))] = width
 
-    cost = predictor.line_cost = predictor.line_cost or LineCost(height)
-    recogniser = Recogniser(cost, predictor.memory, lambda w: predictor.measure(run_model, channels, (height, w)))
-    parts = recogniser.run(range(lines), width, run)
+    def run(chosen: range, new_width: int) -> list[list[np.ndarray]]:
+        part = x[chosen.start : chosen.stop]
+        if new_width < width:  # a single line
+            part = scaled_down(part[..., : widths[chosen.start]], (height, new_width))
+        return [predictor.run(run_model, part)]
+
+    parts = recognise(predictor, run_model, (channels, height), widths, run)
     return parts[0] if len(parts) == 1 else [_joined(outputs) for outputs in zip(*parts)]
 
 
@@ -111,6 +124,18 @@ def _predict(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterato
     results = iter(stock(*args, **kwargs))
     while True:
         with service().call():
+            result = next(results, _DONE)
+        if result is _DONE:
+            return
+        yield result
+
+
+def _apply(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    """Every model gives its results through this generator, whatever its back end. A remote one needs no turns."""
+    results = iter(stock(self, *args, **kwargs))
+    is_remote = getattr(self, "_genai_client", None) is not None
+    while True:
+        with nullcontext() if is_remote else turn_on(self):
             result = next(results, _DONE)
         if result is _DONE:
             return
@@ -147,6 +172,14 @@ PATCHES = [
         ("Transformers", _process_elsewhere),
     )
 ] + [
+    *(
+        _patch(f"{_INFERENCE}.models.{module}", f"{name}.apply", "self input ...", _apply, "calls from several threads")
+        for module, name in (
+            ("predictors.base_predictor", "BasePredictor"),
+            ("base.predictor.base_predictor", "BasePredictor"),  # in earlier releases
+            ("m_3d_bev_detection.predictor", "BEVDet3DRunnerPredictor"),  # which has a method of its own
+        )
+    ),
     _patch(
         f"{_INFERENCE}.pipelines._parallel",
         "AutoParallelSimpleInferencePipeline.predict",

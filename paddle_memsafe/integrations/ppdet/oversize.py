@@ -13,6 +13,7 @@ from ...costs import UNKNOWN_DETECTION
 from ...errors import BudgetError
 from ...guards.bands.arguments import Arguments
 from ...guards.oversize import Outcome
+from ...guards.retry import attempt
 from ...log import warn_once
 from ...runtime import Patch, current, settings, when_on
 from ...settings import Budget, Oversize
@@ -95,7 +96,8 @@ def _run_within_budget(call: NetworkCall, inputs: Mapping[str, Any]) -> Outcome[
         mode = Oversize.AUTO
     if mode is Oversize.AUTO and budget != Budget():
         with suppress(BudgetError):
-            return call.guarded(mode, budget, UNKNOWN_DETECTION)
+            if success := attempt(lambda: call.guarded(Oversize.AUTO, budget, UNKNOWN_DETECTION)):
+                return success.result
         warn_once("the network does not fit memsafe.budget even in bands, so it may use whatever memory is free")
     return call.guarded(mode, Budget(), UNKNOWN_DETECTION, run_scaled=run_scaled)
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import copy
 import functools
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...guards.lines import LineCost, plan_batches
 from ...runtime import Patch, current, is_on, report_unprotected, when_on
 from ...runtime.rewiring import temporary_attr
 from ...runtime.service import service
 from ...scan.frontends.ppocr.transforms import det_resize_for_test
 from ..deployed.detection import detect, limited_resize
-from ..deployed.predictors import Predictor, predictor_for
-from ..deployed.recognition import Recogniser
+from ..deployed.predictors import Predictor, RunModel, predictor_for
+from ..deployed.recognition import recognise
+from ..deployed.turns import in_turn
 from .loading import with_fixed_size
 from .oversize import with_scale
 
@@ -29,6 +28,16 @@ _ANY_WIDTH = ("CRNN", "SVTR_LCNet", "SVTR_HGNet")  # the other recognisers resiz
 _OTHER_DEVICES = ("npu", "mlu", "xpu", "gcu")
 _CACHED_SHAPES = 1  # oneDNN keeps a copy of the weights for each input shape, and by default for ten shapes
 _GUARDED_MODES = ("det", "rec", "cls")
+_THREADS = "calls from several threads"
+# Every other class that holds a predictor, by its module. These have no guard, but threads must take turns on them.
+_OTHER_MODELS = {
+    "tools.infer.predict_e2e": "TextE2E",
+    "tools.infer.predict_sr": "TextSR",
+    "ppstructure.layout.predict_layout": "LayoutPredictor",
+    "ppstructure.table.predict_structure": "TableStructurer",
+    "ppstructure.kie.predict_kie_token_ser": "SerPredictor",
+    "ppstructure.kie.predict_kie_token_ser_re": "SerRePredictor",
+}
 
 
 def _predictor_of(model: Any) -> Predictor | None:
@@ -86,27 +95,27 @@ class _Relay:
 def _predict(stock: Callable[..., Any], self: Any, img: np.ndarray) -> Any:
     predictor = _predictor_of(self)
     if predictor is None:
-        return stock(self, img)
-    scale = None
+        return _in_turn(stock, self, img)
+    run_model, scale = functools.partial(_run_model, self), None
 
     def run_guarded(x: np.ndarray) -> list[np.ndarray]:
         nonlocal scale
-        outcome = detect(predictor, functools.partial(_run_model, self), x, self.det_algorithm in _STITCHABLE)
+        outcome = detect(predictor, run_model, x, self.det_algorithm in _STITCHABLE)
         scale = outcome.scale
         return outcome.output
 
     detector = _Relay(run_guarded).model_like(self)
     detector.postprocess_op = lambda maps, shapes: self.postprocess_op(maps, with_scale(shapes, scale))
     with service().call():
-        detector.preprocess_op = [_limited(op, predictor, img) for op in self.preprocess_op]
+        detector.preprocess_op = [_limited(op, predictor, run_model, img) for op in self.preprocess_op]
         return stock(detector, img)
 
 
-def _limited(op: Any, predictor: Predictor, image: np.ndarray) -> Any:
+def _limited(op: Any, predictor: Predictor, run_model: RunModel, image: np.ndarray) -> Any:
     if type(op).__name__ != "DetResizeForTest":
         return op
     source = image.shape[0], image.shape[1]
-    size = limited_resize(predictor, source, det_resize_for_test(source, vars(op)))
+    size = limited_resize(predictor, run_model, source, det_resize_for_test(source, vars(op)))
     op = with_fixed_size(op, size) if size else copy.copy(op)
     op.memsafe_is_limited = True
     return op
@@ -116,54 +125,67 @@ def _recognise(stock: Callable[..., Any], self: Any, img_list: Sequence[np.ndarr
     """Stock sorts the lines by width, and pads each batch to its widest. Here it is given one batch at a time."""
     predictor = _predictor_of(self)
     if predictor is None or self.rec_algorithm not in _ANY_WIDTH or not len(img_list):
-        return stock(self, img_list)
+        return _in_turn(stock, self, img_list)
     channels, height, least_width = self.rec_image_shape[:3]
-    widths = [max(least_width, int(height * line.shape[1] / line.shape[0])) for line in img_list]
+    widths = [max(least_width, int(height * _ratio(line))) for line in img_list]
     run_model = functools.partial(_run_model, self)
     relayed = _Relay(functools.partial(predictor.run, run_model)).model_like(self)
     with service().call():
         service().begin_step([len(img_list), channels, height, max(widths)])
         if not is_on("oversize"):
             return stock(relayed, img_list)
-        cost = predictor.line_cost = predictor.line_cost or LineCost(height)
-        recogniser = Recogniser(cost, predictor.memory, lambda w: predictor.measure(run_model, channels, (height, w)))
-        budget = recogniser.budget_for(min(len(widths), self.rec_batch_num), max(widths))
         # In stock's own order, which decides the batch of each line when several have the same shape.
-        order = np.argsort(np.array([line.shape[1] / float(line.shape[0]) for line in img_list])).tolist()
+        order = np.argsort(np.array([_ratio(line) for line in img_list])).tolist()
         results: dict[int, Any] = {}
         began = time.time()
-        for batch in plan_batches(
-            [widths[i] for i in order], self.rec_batch_num, lambda n, w: n * cost.of(w) <= budget
-        ):
-            indices = [order[position] for position in batch]
-            run = functools.partial(_recognise_some, stock, relayed, [img_list[index] for index in indices], height)
-            results.update(zip(indices, recogniser.run(range(len(batch)), widths[indices[-1]], run)))
+        for start in range(0, len(order), self.rec_batch_num):
+            indices = order[start : start + self.rec_batch_num]
+            run = functools.partial(_recognise_some, stock, relayed, [img_list[index] for index in indices])
+            batch_widths = [widths[index] for index in indices]
+            results.update(zip(indices, recognise(predictor, run_model, (channels, height), batch_widths, run)))
         return [results[index] for index in range(len(img_list))], time.time() - began
 
 
+def _ratio(line: np.ndarray) -> float:
+    return float(line.shape[1] / line.shape[0])
+
+
 def _recognise_some(
-    stock: Callable[..., Any], model: Any, lines: list[np.ndarray], height: int, chosen: range, max_width: int
+    stock: Callable[..., Any], model: Any, batch: list[np.ndarray], chosen: range, width: int
 ) -> list[Any]:
+    """The `chosen` lines of a batch, which is sorted by width. `width` is the batch's own, or less for a single line."""
     import cv2
 
-    def squeezed(line: np.ndarray) -> np.ndarray:
-        is_too_wide = int(height * line.shape[1] / line.shape[0]) > max_width
-        return cv2.resize(line, (max_width, height), interpolation=cv2.INTER_AREA) if is_too_wide else line
-
-    return list(stock(model, [squeezed(lines[index]) for index in chosen])[0])
-
-
-def _classify(stock: Callable[..., Any], self: Any, img_list: Sequence[np.ndarray]) -> Any:
-    """Its inputs have one small size. It only needs to take turns between threads."""
-    if self.use_onnx:
-        return stock(self, img_list)
-    with current().state(_Classifiers).lock:
-        return stock(self, img_list)
+    height, least_width = model.rec_image_shape[1:3]
+    lines, batch_ratio = batch[chosen.start : chosen.stop], max(least_width / height, _ratio(batch[-1]))
+    if width < int(height * batch_ratio):
+        if int(height * _ratio(lines[0])) > width:
+            lines = [cv2.resize(lines[0], (width, height), interpolation=cv2.INTER_AREA)]
+    elif len(lines) < len(batch):
+        model = _padding_to(model, batch_ratio)
+    # Stock sorts them again, and may swap lines of one shape. Each is put where that sort brings it back to its row.
+    places = np.argsort(np.array([_ratio(line) for line in lines]))
+    results = stock(model, [lines[row] for row in np.argsort(places)])[0]
+    return [results[place] for place in places]
 
 
-class _Classifiers:
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
+def _padding_to(model: Any, ratio: float) -> Any:
+    """A copy of a recogniser that pads lines as if the widest of their batch had this ratio of width to height."""
+
+    def decode(*args: Any, **kwargs: Any) -> Any:
+        if "max_wh_ratio" in kwargs:  # which places the boxes of words
+            kwargs["max_wh_ratio"] = ratio
+        return model.postprocess_op(*args, **kwargs)
+
+    padding = copy.copy(model)
+    padding.resize_norm_img = lambda line, own_ratio: model.resize_norm_img(line, ratio)
+    padding.postprocess_op = decode
+    return padding
+
+
+def _in_turn(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """ONNX Runtime can serve several threads at once."""
+    return stock(self, *args, **kwargs) if getattr(self, "use_onnx", False) else in_turn(stock, self, *args, **kwargs)
 
 
 def _as_one_call(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -201,10 +223,11 @@ def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: An
 def _model_patches(detector: str, recogniser: str, classifier: str, system: str, optional: bool) -> list[Patch]:
     patch = functools.partial(Patch, when=when_on("enable"), optional=optional)
     uses = "copy_from_cpu output_tensors postprocess_op"
+    sorts_and_pads = f"{uses} argsort resize_norm_img"
     return [
         patch(detector, "TextDetector.predict", "self img", _predict, "large pages", uses=f"{uses} preprocess_op"),
-        patch(recogniser, "TextRecognizer.__call__", "self img_list", _recognise, "long lines", uses=f"{uses} argsort"),
-        patch(classifier, "TextClassifier.__call__", "self img_list", _classify, "calls from several threads"),
+        patch(recogniser, "TextRecognizer.__call__", "self img_list", _recognise, "long lines", uses=sorts_and_pads),
+        patch(classifier, "TextClassifier.__call__", "self img_list", _in_turn, _THREADS),
         patch(system, "TextSystem.__call__", "self img ...", _as_one_call, "one step for each page"),
     ]
 
@@ -216,6 +239,11 @@ PATCHES = [
         for module in ("paddleocr.paddleocr", "paddleocr")  # the second is its name in a checkout
     ),
     Patch("ppocr.utils.utility", "check_and_read", "img_path", _check_and_read, "file names", when_on("enable")),
+    *(
+        Patch(f"{package}{module}", f"{name}.__call__", "self ...", _in_turn, _THREADS, when_on("enable"))
+        for module, name in _OTHER_MODELS.items()
+        for package in ("", "paddleocr.")
+    ),
 ]
 for _package in ("tools.infer", "paddleocr.tools.infer"):
     _modules = [f"{_package}.predict_{name}" for name in ("det", "rec", "cls", "system")]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ...guards.lines import LineCost
-from ...runtime import when_on
-from ..deployed.recognition import Recogniser
+from ...guards.lines import LineBatch, LineGuard
+from ...guards.sharing import BudgetGate
+from ...runtime import current, settings, when_on
+from ..deployed.detection import input_name
 from ..paddle.measuring import current_memory
 from ..paddle.networks import NetworkCall, intercept_evaluation, scaled_down
 
@@ -20,7 +21,7 @@ def guard_recogniser(model: Any) -> None:
     intercept_evaluation(model, functools.partial(_run_guarded, {}), when_on("oversize"))
 
 
-def _run_guarded(costs_by_height: dict[int, LineCost], call: NetworkCall) -> Any:
+def _run_guarded(guards_by_height: dict[int, LineGuard], call: NetworkCall) -> Any:
     height, width = call.size
     if call.image.shape[0] > 1 or width <= _USUAL_WIDTH:
         return call.run()
@@ -28,6 +29,7 @@ def _run_guarded(costs_by_height: dict[int, LineCost], call: NetworkCall) -> Any
     def run(lines: range, max_width: int) -> list[Any]:
         return [call.run() if width <= max_width else call.run_on(scaled_down(call.image, (height, max_width)))]
 
-    cost = costs_by_height.setdefault(height, LineCost(height))
-    recogniser = Recogniser(cost, current_memory(), lambda probe_width: call.measure((height, probe_width)))
-    return recogniser.run(range(1), width, run)[0]
+    if height not in guards_by_height:
+        guards_by_height[height] = LineGuard(height, current_memory(), current().state(BudgetGate))
+    batch = LineBatch(input_name(), [width], run, lambda probe_width: call.measure((height, probe_width)))
+    return guards_by_height[height].run(batch, settings().oversize, settings().budget)[0]

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ...guards.tiles import run_tiled
 from ...log import warn_once
 from ...masks import to_numpy
 from ...runtime import Patch, current, settings, when_on
+from ...runtime.rewiring import with_globals
 from ...settings import Oversize
 from ...terms import Refusal
 from ..paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
@@ -194,13 +196,30 @@ def _build_post_process(stock: Callable[..., Any], *args: Any, **kwargs: Any) ->
     return post_process
 
 
-def _from_bitmap(stock: Callable[..., Any], self: Any, pred: Any, bitmap: Any, *args: Any, **kwargs: Any) -> Any:
+class _CountingOpenCV:
+    """Stands in for `cv2`, and counts the contours that stock code finds."""
+
+    def __init__(self, cv2: ModuleType) -> None:
+        self._cv2 = cv2
+        self.contours = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._cv2, name)
+
+    def findContours(self, *args: Any, **kwargs: Any) -> Any:
+        found = self._cv2.findContours(*args, **kwargs)
+        self.contours = max(self.contours, len(found[-2]))
+        return found
+
+
+def _from_bitmap(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Any:
     import cv2
 
-    contours = cv2.findContours(np.asarray(bitmap, np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)[-2]
-    if len(contours) > self.max_candidates:
+    counting = _CountingOpenCV(cv2)
+    result = with_globals(stock, cv2=counting)(self, *args, **kwargs)
+    if counting.contours > self.max_candidates:
         ocr_run().tally.add(Event.CUT_OFF, ocr_run().loop.sample)
-    return stock(self, pred, bitmap, *args, **kwargs)
+    return result
 
 
 _INFERENCE = "oversized inputs in infer_det.py"
@@ -215,7 +234,7 @@ PATCHES = [
             _from_bitmap,
             "naming pages that max_candidates cuts off",
             when_on("enable"),
-            "max_candidates",
+            "max_candidates cv2 findContours",
         )
         for shape in ("boxes", "polygons")
     ),

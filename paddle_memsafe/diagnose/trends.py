@@ -8,9 +8,8 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ..findings import Finding
-from ..sizes import MIB, counted, format_bytes
-from ..terms import Code, Place, SampleName, Series, Severity
+from ..sizes import MIB, counted
+from ..terms import Place, Series
 
 __all__ = [
     "LEAST_GROWTH",
@@ -20,7 +19,6 @@ __all__ = [
     "LeakDetector",
     "SpikeDetector",
     "duration",
-    "spike_finding",
     "steady_rise",
 ]
 
@@ -225,9 +223,3 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return counted(max(1, round(seconds)), "second")
-
-
-def spike_finding(place: Place, transient: int, sample: SampleName | None, when: str) -> Finding:
-    message = f"Memory ({place}) rose by {format_bytes(transient)} {when} and fell back: a spike, not a leak."
-    fix = "Look at this sample's size and labels: paddle-memsafe scan -c CONFIG"
-    return Finding(Code.SPIKE, Severity.WARNING, message, fix, sample, transient, {"place": place})

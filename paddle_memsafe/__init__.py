@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .masks import paste_masks_rle as paste_masks_rle
     from .scan import scan_dataset as scan_dataset
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Finding": ".findings",

@@ -226,20 +226,27 @@ def test_utf16_that_is_named_without_its_byte_order_is_refused(tmp_path, capsys)
     assert "job.log: UTF-16" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(
-    ("word", "size"),
-    [("python a.py ", 10 * MIB), ("python " * 500 + "\\\n", 2 * MIB), ("infer_kie", 40_000)],
-    ids=["command", "continued", "script"],
-)
-def test_a_repetitive_line_takes_seconds(tmp_path, word, size):
-    """Each takes under 5 s of CPU time. With a pattern that searches on from every repeat, it takes minutes."""
-    (tmp_path / "job.log").write_text(word * (size // len(word)) + " Killed")
-    code = """
+CPU_LIMIT = """
 import resource, sys
-from paddle_memsafe.cli import main
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-sys.exit(main(["explain", "job.log"]))
 """
-    run = python("-c", code, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("word", "size"), [("python a.py ", 10), ("python " * 500 + "\\\n", 2)], ids=["one", "continued"]
+)
+def test_a_repetitive_line_takes_seconds(tmp_path, word, size):
+    """Each takes about 3 s of CPU time. With a pattern that searches on from every repeat, it takes minutes."""
+    (tmp_path / "job.log").write_text(word * (size * MIB // len(word)) + " Killed")
+    code = "from paddle_memsafe.cli import main\nsys.exit(main(['explain', 'job.log']))"
+    run = python("-c", CPU_LIMIT + code, cwd=tmp_path)
     assert (run.status, "process-killed" in run.out) == (1, True)
+
+
+def test_the_program_is_found_after_a_repeated_name():
+    code = """
+from paddle_memsafe.diagnose.frames import program_in
+print(program_in("PaddleSeg" * 50_000, "infer_kie" * 50_000, "tools/infer_kie_token_ser.py").name)
+"""
+    assert python("-c", CPU_LIMIT + code).out == "OCR_TRAINER\n"

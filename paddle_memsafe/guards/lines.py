@@ -128,7 +128,8 @@ class LineGuard:
                 if success := attempt(lambda: batch.run(lines, width)):
                     return success.result
         with self._gate.alone():
-            self._cost.measure(batch.measure)
+            if not allowed.can_just_try or self._gate.has_queue:  # otherwise only a failure makes that worth while
+                self._cost.measure(batch.measure)
             return self._run_part(batch, lines, mode, budget)
 
     def _run_part(self, batch: LineBatch[_Result], lines: range, mode: Oversize, budget: Budget) -> list[_Result]:
@@ -139,6 +140,7 @@ class LineGuard:
                 if success := attempts.run(lambda: batch.run(lines, width)):
                     return success.result
                 self._memory.release_cache()
+                self._cost.measure(batch.measure)
                 attempts.raise_if_memory_was_ample(len(lines) * self._cost.of(width), self._memory.limit().free)
             if len(lines) == 1:
                 return self._run_narrower(batch, lines, mode, budget, attempts)
@@ -155,7 +157,7 @@ class LineGuard:
 
     def _should_try(self, batch: LineBatch[_Result], count: int, width: int, allowed: Allowance) -> bool:
         cost = self._cost
-        if allowed.is_automatic and allowed.is_safe_to_exceed:
+        if allowed.can_just_try:
             return allowed.is_worth_trying(count * cost.least(width), is_settled=cost.is_measured)
         cost.settle(batch.measure, width, min(allowed.bytes, allowed.limit.free) // count)
         if count > 1:  # its halves read the same

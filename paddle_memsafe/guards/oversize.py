@@ -137,8 +137,14 @@ class OversizeGuard:
 
     def judge(
         self, measure: Callable[[int], int | None], pixels: int, budget: Budget, assumed: Network = SERVER_DETECTOR
-    ) -> tuple[Allowance, Cost]:
-        """What is allowed and what the network costs, for an image that has not been made yet. See `Forward`."""
+    ) -> tuple[Allowance, Cost | None]:
+        """What is allowed and what the network costs, for an image that has not been made yet. See `Forward`.
+
+        Where an input can just be tried, the network is not measured for this, and its cost may be None.
+        """
+        allowed = allowance(self._memory, budget)
+        if allowed.can_just_try:
+            return allowed, self._cost
         with self._gate.alone():
             return self._judge(measure, 1, pixels, budget, assumed)
 
@@ -150,16 +156,27 @@ class OversizeGuard:
         self, forward: Forward[_Output], mode: Oversize, budget: Budget, attempts: Attempts
     ) -> Outcome[_Output]:
         """Work is counted in pixels at once. Bands may use the memory that so many pixels would take whole."""
+        has_failed = False
+        if self._cost is None and allowance(self._memory, budget).can_just_try:
+            # Probes leave holes in the heap, which could be all that an input lacks. So they come after the first try.
+            if first := attempts.run(forward.run):
+                if self._gate.has_queue:  # with a known cost, calls can run side by side
+                    self._judge(forward.measure, forward.batch, forward.pixels, budget, forward.assumed)
+                return Outcome(first.result)
+            has_failed = True
+            self._memory.release_cache()
         allowed, cost = self._judge(forward.measure, forward.batch, forward.pixels, budget, forward.assumed)
         needed, smallest = cost.of(forward.pixels), forward.batch * SMALLEST_INPUT
         failed = self._known_failure.size_that_fails(allowed.limit.free)
-        if failed and failed > forward.pixels:
+        if has_failed:
+            failed = self._note_failure(forward, forward.pixels, cost, allowed, attempts)
+        elif failed and failed > forward.pixels:
             failed = None
         while True:
-            if not failed and allowed.is_worth_trying(needed, is_settled=not cost.is_cautious):
+            pixels = cost.pixels_within(allowed.bytes)
+            is_whole_due = not failed and allowed.is_worth_trying(needed, is_settled=not cost.is_cautious)
+            if is_whole_due or (allowed.can_just_try and pixels < smallest):  # only real failures end the tries
                 pixels = forward.pixels
-            else:
-                pixels = cost.pixels_within(allowed.bytes)
             if failed:
                 pixels = min(pixels, max(failed // 2, smallest) if failed > smallest else 0)
             share = _HOST_SHARE if allowed.device is DeviceKind.CPU and not budget.size else 1
@@ -179,12 +196,19 @@ class OversizeGuard:
                 is_explained = cost.is_measured and needed > min(allowed.bytes, allowed.limit.free)
                 raise attempts.final_error(_refusal(forward, mode, allowed, cost, pixels, bool(failed)), is_explained)
             self._memory.release_cache()
-            allowed, failed = allowance(self._memory, budget), min(pixels, forward.pixels)
-            self._failed_alone = min(self._failed_alone, failed)
-            attempts.raise_if_memory_was_ample(needed, allowed.limit.free)
-            log.warning(f"{forward} ran out of memory at {failed:,} pixels at once")
-            if not cost.is_cautious and cost.of(failed) > allowed.limit.free:
-                self._known_failure.note(failed, allowed.limit.free)
+            allowed = allowance(self._memory, budget)
+            failed = self._note_failure(forward, min(pixels, forward.pixels), cost, allowed, attempts)
+
+    def _note_failure(
+        self, forward: Forward[_Output], pixels: int, cost: Cost, allowed: Allowance, attempts: Attempts
+    ) -> int:
+        """The last try, with `pixels` at once, has failed. Returns `pixels`, unless memory cannot have been the cause."""
+        attempts.raise_if_memory_was_ample(cost.of(forward.pixels), allowed.limit.free)
+        log.warning(f"{forward} ran out of memory at {pixels:,} pixels at once")
+        self._failed_alone = min(self._failed_alone, pixels)
+        if not cost.is_cautious and cost.of(pixels) > allowed.limit.free:
+            self._known_failure.note(pixels, allowed.limit.free)
+        return pixels
 
     def _judge(
         self, measure: Callable[[int], int | None], batch: int, pixels: int, budget: Budget, assumed: Network
@@ -197,8 +221,7 @@ class OversizeGuard:
 
         allowed, cost = allowance(self._memory, budget), self._cost
         room = min(allowed.bytes, allowed.limit.free) // batch
-        can_just_try = allowed.is_automatic and allowed.is_safe_to_exceed
-        in_doubt = 0 if can_just_try else pixels // batch
+        in_doubt = 0 if allowed.can_just_try else pixels // batch
         if cost is None or (cost.is_cautious and self._could_learn_more(cost, room, in_doubt)):
             cost = self._cost = fit_cost(measure_safely, room, in_doubt) or _assumed_cost(assumed, allowed)
             self._measured_within, self._has_probed_to_the_limit = room, cost.of(in_doubt) > room

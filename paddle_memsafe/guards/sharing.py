@@ -21,6 +21,11 @@ class BudgetGate:
         """Whether the calling thread is inside `shared` or `alone`. It must not enter either again."""
         return self._pid == os.getpid() and threading.get_ident() in self._running
 
+    @property
+    def has_queue(self) -> bool:
+        """Whether a call is waiting for its turn."""
+        return bool(self._waiting)
+
     @contextmanager
     def shared(self, needed: int, budget: int) -> Iterator[None]:
         """Wait until `needed` bytes fit in `budget` beside the running calls, or until none is running."""

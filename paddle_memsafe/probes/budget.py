@@ -64,9 +64,9 @@ class Allowance:
         return self.setting == Budget()
 
     @property
-    def is_safe_to_exceed(self) -> bool:
-        """Whether work that needs too much gets an error that can be caught, where otherwise it would be killed."""
-        return self.limit.kind not in _LIMITS_THAT_KILL
+    def can_just_try(self) -> bool:
+        """Whether no budget was given, and work that needs too much gets an error where it might have been killed."""
+        return self.is_automatic and self.limit.kind not in _LIMITS_THAT_KILL
 
     @property
     def utmost(self) -> int:
@@ -77,8 +77,8 @@ class Allowance:
 
     def is_worth_trying(self, needed: int, is_settled: bool) -> bool:
         """Whether to try stock's way before any other. `is_settled`: the estimate `needed` is a firm measurement."""
-        if self.is_automatic and self.is_safe_to_exceed:
-            return not is_settled or needed <= _ESTIMATE_ERROR * self.limit.free
+        if self.can_just_try:  # an rlimit counts the holes in the heap as used, so more than `free` may be had
+            return not is_settled or needed <= max(self.limit.total, _ESTIMATE_ERROR * self.limit.free)
         return needed <= self.bytes
 
     def might_hold(self, needed: int, is_measured: bool) -> bool:

@@ -11,6 +11,7 @@ import paddle_memsafe
 from paddle_memsafe import BudgetError
 from paddle_memsafe.integrations.paddle import networks
 from paddle_memsafe.integrations.tally import Tally
+from paddle_memsafe.probes.readings import LimitKind
 from paddle_memsafe.sizes import MIB
 from paddle_memsafe.terms import DeviceKind
 from tests.support import det_inprocess, det_project, ocr_parts
@@ -106,7 +107,7 @@ def test_paddledetection_caps_only_when_memory_is_really_short(project, tmp_path
 
     write_large_detection(project, tmp_path, scale=2 if free == 25 else 1)
     lines = []
-    monkeypatch.setattr(networks, "current_memory", lambda: FakeMemory(free * MIB, DeviceKind.CPU))
+    monkeypatch.setattr(networks, "current_memory", lambda: FakeMemory(free * MIB, DeviceKind.CPU, LimitKind.CONTAINER))
     monkeypatch.setattr(Tally, "log", lambda tally, name: lines.extend(tally.lines()))
     paddle_memsafe.enable()
     left, top, width, height = best_box()

@@ -34,6 +34,11 @@ def test_a_small_input_runs_whole_and_is_not_measured():
     assert (network.calls, network.probes) == ([256 * 256], [])
 
 
+def test_where_failing_is_safe_the_first_try_comes_before_any_probe():
+    network = Guarded()
+    assert (network.run(2000).adjustment, network.probes) == ("none", [])
+
+
 def test_a_network_is_measured_once():
     network = Guarded()
     assert [network.run(side).adjustment for side in (1000, 3000, 1000)] == ["none", "tiled", "none"]
@@ -130,7 +135,8 @@ def test_swap_counts_before_an_inexact_way(monkeypatch):
 
 def test_an_estimate_that_is_too_high_is_put_to_the_test():
     network = Guarded(10**9)
-    assert network.run(990, measure=lambda side: 1500 * side * side).adjustment == "none"
+    too_high = {"measure": lambda side: 1500 * side * side}
+    assert [network.run(side, **too_high).adjustment for side in (2000, 990)] == ["tiled", "none"]
 
 
 @pytest.mark.parametrize("kind", [LimitKind.CARD, LimitKind.CONTAINER])

@@ -135,7 +135,11 @@ def _run_in_sound_thread(run_model: RunModel, x: np.ndarray) -> list[np.ndarray]
     compiler = current().state(_Compiler)
     if compiler.has_failed:
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(run_model, x).result()
+            try:
+                running = pool.submit(run_model, x)
+            except RuntimeError as error:
+                raise MemoryError("there is no room for the stack of another thread") from error
+            return running.result()
     try:
         return run_model(x)
     except RuntimeError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -88,12 +89,20 @@ def _batch_advice(found: Measurements, command: RunCommand) -> tuple[str, str, d
     factor = largest / found.batch_size
     options = {key: str(largest) for key in found.batch_options}
     options.update({key: option_value(_scaled(rate, factor)) for key, rate in found.learning_rates.items()})
+    for key, transforms in found.transforms_with_batch_size.items():
+        options[key] = option_value([_with_batch_size(transform, largest) for transform in transforms])
     if found.learning_rates:
         advice += f" The learning rate usually goes with the batch size, so the fix multiplies it by {factor:.2g}."
     else:
         advice += f" The fix cannot reach this config's learning rate. Multiply that by {factor:.2g} in the file."
     fix = (variable if largest > found.largest_batch_size_with_holes else "") + command.with_options(options).line()
     return advice, fix, {"options": [f"{key}={value}" for key, value in options.items()]}
+
+
+def _with_batch_size(transform: Mapping[str, Any], size: int) -> dict[str, Any]:
+    return {
+        name: {**own, "batch_size": size} if "batch_size" in (own or {}) else own for name, own in transform.items()
+    }
 
 
 def _scaled(rate: float | list[float], factor: float) -> object:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..costs import Network
 from ..settings import Settings
@@ -106,6 +106,8 @@ class Measurements:
     """Those of the command."""
     learning_rates: Mapping[str, float | list[float]] = field(default_factory=dict)
     """By config key. Empty if `-o` cannot change the rate."""
+    transforms_with_batch_size: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
+    """By config key: lists in which a transform repeats the batch size. `-o` can only replace a list whole."""
     single_peak: int | None = None
     """If the batch size is 1: the peak of the worst single sample, which is not padded."""
     ran_out_at: int | None = None

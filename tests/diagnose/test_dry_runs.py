@@ -101,3 +101,11 @@ def test_one_point_before_a_failure_gives_no_verdict_on_the_batch():
     assert shown.verdict == "The dry run could not finish. Not measured: the rest of the training steps; evaluation."
     assert [finding.code for finding in shown.findings] == ["unsupported"]
     assert ("Training", "300 B (measured), for a batch of 1 at 3x8x8") in shown.facts
+
+
+def test_a_transform_that_repeats_the_batch_size_gets_the_new_one():
+    found = Measurements("PaddleOCR", DeviceKind.CPU, 14, ["Train.loader.batch_size_per_card"], 1000)
+    found.train = Curve([Point(1, 300), Point(2, 400)])
+    found.transforms_with_batch_size = {"ops": [{"DecodeImage": None}, {"PGProcessTrain": {"batch_size": 14, "a": 1}}]}
+    finding = dry_run_page(found, RunCommand(["train.py"])).findings[0]
+    assert finding.details["options"][1] == "ops=[{DecodeImage: null}, {PGProcessTrain: {batch_size: 8, a: 1}}]"

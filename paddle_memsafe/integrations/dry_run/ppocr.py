@@ -32,6 +32,9 @@ __all__ = ["PATCHES"]
 
 _BATCHES_SEEN = 50  # of a sampler that varies the size of its images, enough to meet each size
 _STRIDE = 32
+_NUMBERS_SAMPLES = (
+    "PGProcessTrain"  # it writes each sample's place in the batch into its targets, so it is told the size
+)
 _RATE_KEYS = ("learning_rate", "values", "max_lr", "start_lr", "end_lr", "min_lr")  # of the schedulers
 
 
@@ -89,6 +92,9 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     found = Measurements("PaddleOCR", current_memory().device, batch_size, keys, workers=loader.num_workers)
     found.samples = len(loader.dataset)
     found.learning_rates = {f"Optimizer.lr.{key}": rates[key] for key in _RATE_KEYS if rates.get(key)}
+    transforms = config["Train"]["dataset"].get("transforms") or []
+    if any(_NUMBERS_SAMPLES in transform for transform in transforms):
+        found.transforms_with_batch_size = {"Train.dataset.transforms": transforms}
     session = Session(found, arguments["model"])
     with session.keeping_measurements():
         detector = _detector(config)
@@ -141,6 +147,9 @@ def _longest_label(dataset: Any) -> list[int]:
 def _collated(loader: Any, indices: list[Any]) -> Any:
     from paddle.io.dataloader.collate import default_collate_fn
 
+    for op in getattr(loader.dataset, "ops", ()):
+        if type(op).__name__ == _NUMBERS_SAMPLES:
+            op.batch_size, op.img_id = len(indices), 0
     return (loader.collate_fn or default_collate_fn)([loader.dataset[index] for index in indices])
 
 

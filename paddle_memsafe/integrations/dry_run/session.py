@@ -220,14 +220,14 @@ class Session:
         # Holding the gate keeps the oversize guard out. What it would do is known, and bands could take minutes.
         with paddle.no_grad(), current().state(BudgetGate).alone():
             for evaluation in self._evaluations():
-                self._approach(evaluation)
-                if evaluation.case.curve.points:
-                    found.evaluations.append(evaluation.case)
-                else:
+                case, ran_out = evaluation.case, not self._approach(evaluation)
+                if ran_out and not (case.curve.points and case.peak > found.budget):  # the smaller sizes hid that
                     found.failure = "it ran out of memory"
                     finish(found)
+                found.evaluations.append(case)
 
-    def _approach(self, evaluation: Evaluation) -> None:
+    def _approach(self, evaluation: Evaluation) -> bool:
+        """Adds points to the case's curve. False if memory ran out."""
         curve, held, sample = evaluation.case.curve, self._device.held(), evaluation.case.sample
         share = min(1.0, FIRST_PIXELS / evaluation.pixels) if evaluation.pixels else 1.0
         while True:
@@ -242,15 +242,15 @@ class Session:
                 share = 1  # some models take only the size that their config names
                 continue
             if success is None:
-                return
+                return False
             point = Point(success.result, peak.bytes)
             if not curve.points or point.size > curve.points[-1].size:
                 is_enough = _shows_the_slope(curve, point)
                 curve.points.append(point)
                 if is_enough or 4 * (peak.bytes - held) + held > self._device.capacity():
-                    return
+                    return True
             if max(share, point.size) >= 1:
-                return
+                return True
             share = min(1.0, 4 * max(share, point.size))
 
 

@@ -59,7 +59,7 @@ def guess_encoding(blocks: Iterable[bytes]) -> Encoding | None:
     if _IS_CHARDET_5:
         # It takes UTF-8 of fewer than six characters for Latin-1, and is 99% confident of wrong code pages.
         found = chardet.detect(excerpt * 6 if len(excerpt) < 100 else excerpt)
-        confident = (found["encoding"] or "").lower().startswith(("ascii", "utf"))
+        confident = excerpt.isspace() or (found["encoding"] or "").lower().startswith("utf")
     else:
         found = chardet.detect(excerpt, encoding_era=chardet.EncodingEra.MODERN_WEB)
         confident = found["confidence"] >= _CONFIDENT

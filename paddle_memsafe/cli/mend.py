@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 
 from ..errors import MemSafeError
 from ..log import printable
@@ -50,5 +51,7 @@ def main(args: argparse.Namespace) -> int:
         f"Wrote {changes.target}, without {counted(len(changes.left_out), 'sample')}. {args.labels} is unchanged."
     )
     for line in lines:
-        print(printable(line))
+        # The output's encoding may lack the labels' characters, as that of a pipe on Windows does.
+        encoding = sys.stdout.encoding or "utf-8"
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
     return 0

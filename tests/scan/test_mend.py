@@ -277,6 +277,14 @@ def test_an_image_that_cannot_be_opened_just_now_is_kept(monkeypatch, number):
     assert Path("l.mended.txt").read_text() == "a.jpg\tx\nb.jpg\ty\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere file names do not follow the locale")
+def test_a_name_that_the_locale_cannot_spell_is_kept():
+    write("l.txt", "a.jpg\tx\n照片.jpg\ty\n", ["a.jpg", "照片.jpg"])
+    ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    run = python(*CLI, "mend", "--images", ".", "--labels", "l.txt", env=ascii_locale)
+    assert (run.status, Path("l.mended.txt").read_bytes()) == (0, Path("l.txt").read_bytes()), run.err
+
+
 @pytest.mark.parametrize("name", ["<1>.jpg", "<unk>_0.jpg", "<a.jpg", "{3F2A-77}.jpg"])
 def test_a_list_may_start_as_xml_or_json_does(name):
     write("l.txt", f"{name}\t<b>\ngone.jpg\tx\n", [name])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,6 +39,12 @@ _IS_MISSING = Fault(
     Code.MISSING_FILE,
     Severity.ERROR,
     "There is no such file. The trainer goes on without it, which skews the metric in evaluation.",
+)
+_IS_BEYOND_LOCALE = Fault(
+    Code.MISSING_FILE,
+    Severity.ERROR,
+    "This name cannot be written in the locale's encoding, so Python cannot look for the file.",
+    Fix("Set the environment variable PYTHONUTF8 to 1, here and for the trainer."),
 )
 _CUT_AND_DECODED = Fault(
     Code.TRUNCATED_IMAGE,
@@ -78,8 +85,9 @@ def check_file(sample: Sample, source: Source) -> CheckedFile:
         return checked
     try:
         header = _read_header(sample.name, sample, source, checked)
-    except FileNotFoundError:
-        checked.faults.append(_IS_MISSING)
+    except FileNotFoundError as error:
+        is_locale = isinstance(error.__context__, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8"
+        checked.faults.append(_IS_BEYOND_LOCALE if is_locale else _IS_MISSING)
     except MemSafeError as error:
         fix = _RESTORE_ACCESS if is_access_error(error.__context__) else None
         checked.faults.append(Fault(Code.UNREADABLE_IMAGE, Severity.ERROR, f"The image cannot be read: {error}.", fix))

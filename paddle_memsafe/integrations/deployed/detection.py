@@ -66,6 +66,7 @@ def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchab
         run_tiled=functools.partial(_run_tiled, run, x) if is_stitchable else None,
         run_scaled=lambda size: run(scaled_down(x, size)),
     )
+    predictor.prepare_to_fail(forward.pixels)
     outcome = predictor.guard.run(forward, settings().oversize, settings().budget)
     if outcome.adjustment is not Adjustment.NONE or forward.pixels > _LARGE_PAGE:
         predictor.release()  # post-processing and the recogniser need memory too

@@ -31,6 +31,7 @@ RunModel = Callable[[np.ndarray], list[np.ndarray]]
 """Runs a predictor on a `[batch, channels, height, width]` array, and returns its outputs."""
 
 _WORTH_RETURNING = 96 * MIB  # less than this is not worth the time that the next call needs to get it again
+_NEAR_THE_LIMIT = 512  # bytes a pixel: a light detector's cost, with the holes that it leaves in the heap
 
 
 class Predictor:
@@ -51,6 +52,15 @@ class Predictor:
     def line_guard(self, height: int) -> LineGuard:
         """Its guard as a recogniser of lines of this height."""
         return self._line_guards.setdefault(height, LineGuard(height, self._memory, self._gate))
+
+    def prepare_to_fail(self, pixels: int) -> None:
+        """Call before an input that may pass an rlimit.
+
+        A failed try would leave the heap at the limit for good, with no room for the code that oneDNN compiles next.
+        """
+        limit = self._memory.limit()
+        if limit.kind.is_per_process and pixels * _NEAR_THE_LIMIT > limit.free:
+            map_large_blocks()
 
     def run(self, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
         """Run it for one thread at a time. If memory runs out, what it had allocated is freed."""

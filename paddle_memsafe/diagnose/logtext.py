@@ -102,12 +102,15 @@ def _last_sign(text: str, signs: Sequence[str], start: int, stop: int) -> int:
 def _last_shortage(text: str, start: int, stop: int) -> int:
     """Where the last out-of-memory message starts, between `start` and `stop`, or -1. Signs are quicker to find."""
     end = stop + 200  # a message may start a little before its sign
-    while (at := _last_sign(text, _SHORTAGE_SIGNS, start, end)) >= 0:
+    places = {sign: _last_sign(text, [sign], start, end) for sign in _SHORTAGE_SIGNS}
+    while (at := max(places.values())) >= 0:
         end = max(start, at - _AFTER)
         starts = [end + place for place in shortage_places(text[end : at + _AFTER]) if end + place < stop]
         if starts:
             return max(starts)
         end = end + 200 if end > start else start
+        # Only the signs that were passed are looked for again, so no sign's search covers the same text twice.
+        places.update({sign: _last_sign(text, [sign], start, end) for sign, place in places.items() if place >= end})
     return -1
 
 

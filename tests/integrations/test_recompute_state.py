@@ -135,7 +135,19 @@ class OwnMomentum(nn.Layer):
         return nn.functional.batch_norm(self.conv(x), norm._mean, norm._variance, norm.weight, norm.bias, training=True)
 
 
+class ReadsItsStatistics(nn.Layer):
+    """As batch renormalisation does. A second run finds them already updated."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.dropout = conv_bn(3, 3), nn.Dropout(0.5)
+
+    def forward(self, x):
+        return self.conv(self.dropout(x) + self.conv[1]._variance.reshape([3, 1, 1]))
+
+
 BLOCKS = {
+    "running statistics": ReadsItsStatistics,
     "an inherited forward": lambda: InheritsNoise(None),
     "a helper": lambda: Scaled(lambda block: jitter()),
     "a draw that changes nothing": lambda: Scaled(lambda block: float(coin())),

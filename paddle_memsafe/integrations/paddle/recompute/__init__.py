@@ -3,7 +3,7 @@
 The autograd graph is the one that stock builds, so the gradients are the same to the bit if three things hold:
 
 - A call that has a side effect is never repeated (`replayer`, with `state` and `loaders`).
-- A block's activations are first dropped only after a rehearsal has given them again (`replay`).
+- A block's first call is rehearsed at once. If that gives other activations, the call is undone and made as stock.
 - Every activation that is made again has the checksum of the one that was dropped, or the step fails (`replay`).
 """
 

@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ....errors import MemSafeError
 from ....guards.bands.arguments import Arguments, leaves, with_leaves
 from ....runtime import current
@@ -61,6 +63,7 @@ class Replay:
         self._random_state, self._amp_state = _random_state(), _amp_state()
         self._layers = layer.sublayers(include_self=True)
         self._attributes = [dict(vars(each)) for each in self._layers]
+        self._first_statistics: list[np.ndarray] = []
         self._shapes: list[list[int]] = []
         self._activations: dict[int, _Activation] = {}
         """By their place in the order of saving."""
@@ -92,10 +95,7 @@ class Replay:
             self._activations[first].entries.append(weakref.ref(entry))
 
     def rehearse(self) -> bool:
-        """Whether a second run, made at once, gives the same activations and leaves batch norm's statistics alone.
-
-        It holds no activation, so that it adds little to those of the first run.
-        """
+        """Whether a second run, made at once, gives the same activations and leaves batch norm's statistics alone."""
         shapes, checksums = [], []
 
         def note(tensor: Any) -> None:
@@ -103,13 +103,23 @@ class Replay:
                 checksums.append(checksum(tensor))
             shapes.append(list(tensor.shape))
 
-        statistics = running_statistics(self._layers)
-        before = [tensor.numpy().copy() for tensor in statistics]
+        before = self._read_statistics()
         self._run_again(note)
-        changed = [(each, old) for each, old in zip(statistics, before) if each.numpy().tobytes() != old.tobytes()]
-        for tensor, old in changed:
+        leaves_statistics = [old.tobytes() for old in before] == [new.tobytes() for new in self._read_statistics()]
+        return leaves_statistics and shapes == self._shapes and self._matches(checksums)
+
+    def prepare_to_undo(self) -> None:
+        """Before the first run."""
+        self._first_statistics = self._read_statistics()
+
+    def undo(self) -> None:
+        """Take back all that a call with no other side effect changes: batch norm's statistics and the random state."""
+        for tensor, old in zip(running_statistics(self._layers), self._first_statistics):
             tensor.set_value(old)
-        return not changed and shapes == self._shapes and self._matches(checksums)
+        _set_random_state(self._random_state)
+
+    def _read_statistics(self) -> list[np.ndarray]:
+        return [tensor.numpy().copy() for tensor in running_statistics(self._layers)]
 
     def drop(self) -> None:
         """Free the activations, which the second run is to give again."""
@@ -184,13 +194,16 @@ def _detached(value: Any) -> Any:
 def _random_state() -> Any:
     import paddle
 
-    return paddle.get_rng_state()
+    # A model on a GPU may draw on the CPU too. Paddle 2.6's `set_rng_state` fails if it is given a device.
+    return paddle.get_rng_state(), paddle.framework.core.default_cpu_generator().get_state()
 
 
 def _set_random_state(state: Any) -> None:
     import paddle
 
-    paddle.set_rng_state(state)
+    on_device, on_cpu = state
+    paddle.set_rng_state(on_device)
+    paddle.framework.core.default_cpu_generator().set_state(on_cpu)
 
 
 def _tracer() -> Any:

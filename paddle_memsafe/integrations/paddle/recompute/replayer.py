@@ -1,4 +1,4 @@
-"""Decides, after each call of a block and while its activations still exist, whether they can be dropped."""
+"""Decides, as a block runs in the forward pass, whether its activations can be dropped or it must run as stock."""
 
 from __future__ import annotations
 
@@ -28,7 +28,6 @@ class Block:
     def __init__(self, layer: Any) -> None:
         self.layer = layer
         self.runs_as_stock = False
-        self.has_had_a_clean_call = False
         self.is_rehearsed = False
         self.talks_to_other_ranks = any(type(part).__name__ == "SyncBatchNorm" for part in layer.sublayers())
         """Every rank must then run it again, whatever the size of its own input."""
@@ -45,7 +44,6 @@ class Block:
         if side_effect and not self._last_call_was_clean:
             self.give_up(side_effect)
         self._last_call_was_clean = side_effect is None
-        self.has_had_a_clean_call |= side_effect is None
 
     def give_up(self, reason: str) -> None:
         self.runs_as_stock, self._reachable = True, None
@@ -78,19 +76,29 @@ class Replayer:
             with paddle.autograd.saved_tensors_hooks(pack, Saved.take):
                 return call.apply(forward)
 
+        if not block.is_rehearsed:
+            replay.prepare_to_undo()
         try:
             output, side_effect = _watched(block, replay, first_run)
             block.note_call(side_effect)
             sizes = {entry.tensor.data_ptr(): size_in_bytes(entry.tensor) for entry in saved if not entry.is_weight}
             replay.bytes = sum(sizes.values())
-            if not side_effect and (block.talks_to_other_ranks or not self._is_cheap_to_keep(replay)):
+            drops = not side_effect and (block.talks_to_other_ranks or not self._is_cheap_to_keep(replay))
+            rehearses = not side_effect and not block.is_rehearsed
+            if drops or rehearses:
                 replay.note(saved)
-                if _is_rehearsed(block, replay):
-                    replay.drop()
-                    self._dropped.append(replay.bytes)
-            self._pending.add(replay)
+            if drops:  # before the rehearsal, so that the first step takes no more memory than the others
+                replay.drop()
         finally:
             saved.clear()
+        if rehearses and not replay.rehearse():
+            block.give_up("a second run of it does not repeat the first")
+            replay.undo()
+            return call.apply(forward)
+        block.is_rehearsed |= rehearses
+        if drops:
+            self._dropped.append(replay.bytes)
+        self._pending.add(replay)
         return output
 
     def _count_saving(self) -> None:
@@ -108,7 +116,7 @@ class Replayer:
 
 def _watched(block: Block, replay: Replay, first_run: Callable[[], Any]) -> tuple[Any, str | None]:
     """The output of `first_run`, and what it did that a second run would do again."""
-    loaders, reachable, is_new = current().state(Loaders), block.reachable(), not block.has_had_a_clean_call
+    loaders, reachable, is_new = current().state(Loaders), block.reachable(), not block.is_rehearsed
     if reachable.obstacle:
         block.give_up(reachable.obstacle)
         return first_run(), reachable.obstacle
@@ -126,12 +134,3 @@ def _watched(block: Block, replay: Replay, first_run: Callable[[], Any]) -> tupl
     if snapshot.has_changed():
         return output, "it changes an attribute, a buffer or a variable outside it"
     return output, None if replay.has_same_inputs() else "it changes its input in place"
-
-
-def _is_rehearsed(block: Block, replay: Replay) -> bool:
-    """Before a block's activations are first dropped, it must show that it can give them again."""
-    if not block.is_rehearsed:
-        block.is_rehearsed = replay.rehearse()
-        if not block.is_rehearsed:
-            block.give_up("a second run of it does not repeat the first")
-    return block.is_rehearsed

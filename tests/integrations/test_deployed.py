@@ -39,6 +39,12 @@ def _records_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _malloc_left_as_it_is(monkeypatch):
+    """The change cannot be undone, and would slow every later test in this process."""
+    monkeypatch.setattr("paddle_memsafe.integrations.deployed.predictors.map_large_blocks", lambda: None)
+
+
 def read(ocr, image):
     return [(text, box) for box, (text, _) in ocr.ocr(image, cls=False)[0] or ()]
 
@@ -76,7 +82,7 @@ def test_a_refusal_names_the_file_and_the_predictor_works_afterwards(ocr, tmp_pa
     with pytest.raises(BudgetError, match=r"large\.png"):
         ocr.ocr("large.png")
     finding = only(as_json("report", tmp_path), "oom")
-    assert (finding["sample"], finding["fix"]) == ("large.png", 'paddle_memsafe.enable(oversize="auto")')
+    assert (finding["sample"], "run --set oversize=auto " in finding["fix"]) == ("large.png", True)
     assert len(read(ocr, np.asarray(sparse_text_page((300, 600), 3)))) == 3
 
 

@@ -22,6 +22,8 @@ class RunCommand:
     """What Python is given: the script, or `-m` and a module, then its arguments."""
     settings: Mapping[str, str] = field(default_factory=dict)
     """The `--set` values."""
+    was_protected: bool = False
+    """For a command in a log: whether it was given to `run`, and not to plain Python."""
 
     def with_setting(self, key: str, value: str) -> str:
         """The line to paste. The new value takes the place of an earlier one, which would otherwise win."""
@@ -73,7 +75,7 @@ class RunCommand:
 
 def typed_command(text: str) -> RunCommand | None:
     """The last Python command that a log shows whole, as a prompt or a job script echoes it."""
-    commands = (_parse_line(match["rest"]) for match in _TYPED.finditer(text))
+    commands = (_parse_line(match["rest"], match[0].startswith("paddle-memsafe")) for match in _TYPED.finditer(text))
     return next((command for command in reversed(list(commands)) if command), None)
 
 
@@ -84,7 +86,7 @@ def launched_command(text: str) -> RunCommand | None:
     return RunCommand(["-m", "paddle.distributed.launch", *words]) if words and words[0].endswith(".py") else None
 
 
-def _parse_line(rest: str) -> RunCommand | None:
+def _parse_line(rest: str, was_protected: bool) -> RunCommand | None:
     """`rest` follows the program's name. None if it is prose, has lost its end, or needs a shell to fill it in."""
     rest = re.sub(r"\\\r?\n", " ", rest).replace("\\", "/")  # Python takes forward slashes on Windows too
     rest = re.split(r"\s[12&]?>|\s[|&]|;\s", rest)[0]
@@ -100,4 +102,4 @@ def _parse_line(rest: str) -> RunCommand | None:
     script = next((index for index, word in enumerate(words) if word.endswith(".py")), None)
     if script is None or (script and words[0] != "-m") or re.search(r"[$`]|\[[0-9/]{4}|Traceback| INFO", rest):
         return None
-    return RunCommand(words, settings)
+    return RunCommand(words, settings, was_protected)

@@ -6,6 +6,8 @@ import re
 from dataclasses import replace
 
 from ..findings import Finding
+from ..records.lines import Setup
+from ..settings import Settings
 from ..shortages import Shortage, parse_shortage, shortage_places
 from ..terms import Code, DeviceKind, Phase, Severity
 from .advice import find_outliers, record_next_run
@@ -31,6 +33,7 @@ _KILLED = re.compile(r"(?<!signal: )Killed(?! by)|(?<!via Signals\.)SIGKILL|with
 _KILLED_STATUS = re.compile(r"(?:exit(?:ed with)?|return|\]) ?code\s*:?\s*(?:-9|137)\b|was sent SIGKILL", re.I)
 _TRACEBACK = re.compile(r"(?<!C\+\+ )Traceback \(most")
 _FRAME = re.compile(r"""(?:File ")?[^\s"]{0,300}\.py(?:"?,\s*line\s*[0-9]+|:[0-9]+, in | in )""")
+_TRAINER_ADAPTER = re.compile(r"paddle_memsafe[/\\]integrations[/\\](ppdet|ppocr|paddlex|deployed)")
 _END = 600  # characters: what a process prints as it dies
 _IN_DB = " In DBNet training the usual cause is a polygon far outside its image, which inflates the border map."
 _STALL = (
@@ -71,10 +74,19 @@ def _evidence_of(failure: Failure) -> Evidence:
         phase,
         steps_done=progress.step if phase == Phase.TRAIN else None,
         own=progress.reserved if steady else None,
+        setup=_logged_setup(progress, command, frames),
         command=command,
         config=progress.config,
         other_text=earlier + failure.after,
     )
+
+
+def _logged_setup(progress: Progress, command: RunCommand | None, frames: str = "") -> Setup | None:
+    """The toolkit's settings, if the log shows that it was on. What the log leaves out is taken to be the default."""
+    if not (progress.settings or (command and command.was_protected) or _TRAINER_ADAPTER.search(frames)):
+        return None
+    given = command.settings if command else {}
+    return Setup(protecting=True, settings={**Settings().as_text(), "budget": "unknown", **given, **progress.settings})
 
 
 def _split_at_error(before: str) -> tuple[str, str]:
@@ -112,6 +124,7 @@ def _evidence_at_end(digest: LogDigest) -> Evidence:
         Shortage(DeviceKind.CPU),
         phase=_phase_by_progress(progress),
         steps_done=progress.step,
+        setup=_logged_setup(progress, progress.command),
         command=progress.command or launched_command(digest.tail),
         config=progress.config,
         other_text=digest.tail,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..sizes import MIB
@@ -28,9 +29,13 @@ _LINES = re.compile(
     r"|(?P<key>first_bs|batch_size_per_card|use_amp|DetResizeForTest) : (?P<value>[0-9]{1,9}|True|False|None|)"
     r"|name : (?P<head>PFHeadLocal|DBHead)"
     r"|(?m:^)batch_size: (?P<batch>[0-9]{1,9})"
+    r"|\[memsafe\] active for \w{1,30}: (?P<settings>[\w=, ]{1,200})"
 )
 # From a program's name to the end of its line, and of the lines that continue it. Once begun, this always matches.
-_COMMAND_LINE = re.compile(r"(?:python[0-9.ex]{0,9}|paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?")
+# A `run` after a colon is one that a fix of ours offered, and not one that was typed.
+_COMMAND_LINE = re.compile(
+    r"(?:python[0-9.ex]{0,9}|(?<!: )paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?"
+)
 _LONGEST_COMMAND = 4000
 _COMMANDS_TRIED = 100
 
@@ -45,15 +50,20 @@ class Progress:
     """Training steps and the GPU bytes logged at them, since training last started."""
     config: dict[str, str] = field(default_factory=dict)
     command: RunCommand | None = None
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Those that the toolkit logged as active, since the last command."""
 
     def copy(self) -> Progress:
         return replace(self, memory=list(self.memory), config=dict(self.config))
 
     def read(self, text: str) -> None:
         """Take in the next part of the log."""
-        self.command = _last_command(text) or self.command
+        if command := _last_command(text):
+            self.command, self.settings = command, {}
         for match in _LINES.finditer(text):
-            if match["evaluating"] or match["evaluated"]:
+            if match["settings"]:
+                self.settings = dict(re.findall(r"(\w+)=(\w+)", match["settings"]))
+            elif match["evaluating"] or match["evaluated"]:
                 self.evaluating = bool(match["evaluating"])
             elif match["started"] or match["key"] or match["head"] or match["batch"]:
                 self._read_preamble(match)

@@ -18,13 +18,13 @@ __all__ = ["agrees_with_stock", "are_equal", "is_known_to_differ", "options_of",
 
 class _Verdicts:
     def __init__(self) -> None:
-        self.by_use: dict[Hashable, bool] = {}
+        self.by_use: dict[object, bool] = {}
 
 
-def agrees_with_stock(use: Hashable, compare: Callable[[], bool]) -> bool:
+def agrees_with_stock(use: object, compare: Callable[[], bool]) -> bool:
     """Call `compare` the first time that a guard is used in this way, and remember its answer.
 
-    `use` names the guard, and all that could change the answer. An error in `compare` counts as a difference, except
+    `use` is a hashable key that names the guard, and all that could change the answer. An error in `compare` counts as a difference, except
     for a shortage of memory, which says nothing about the code.
     """
     verdicts = current().state(_Verdicts).by_use
@@ -42,13 +42,13 @@ def agrees_with_stock(use: Hashable, compare: Callable[[], bool]) -> bool:
     return verdicts[use]
 
 
-def require_agreement(use: Hashable, compare: Callable[[], bool]) -> None:
+def require_agreement(use: object, compare: Callable[[], bool]) -> None:
     """For a patch's wrapper: after a difference, stock code runs from then on, with one warning."""
     if not agrees_with_stock(use, compare):
         raise UnrecognisedCode("it gave another result than the guard on a small input")
 
 
-def is_known_to_differ(use: Hashable) -> bool:
+def is_known_to_differ(use: object) -> bool:
     return current().state(_Verdicts).by_use.get(use) is False
 
 

@@ -96,7 +96,8 @@ class Replay:
 
     def rehearse(self) -> bool:
         """Whether a second run, made at once, gives the same activations and leaves batch norm's statistics alone."""
-        shapes, checksums = [], []
+        shapes: list[list[int]] = []
+        checksums = []
 
         def note(tensor: Any) -> None:
             if len(shapes) in self._activations:

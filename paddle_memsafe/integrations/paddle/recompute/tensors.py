@@ -64,7 +64,8 @@ def _can_sum_in_place(tensor: Any) -> bool:
 def _checksum_on_host(tensor: Any) -> int:
     """In NumPy, which adds integers ten times as fast as Paddle does on a CPU."""
     on_host = tensor if tensor.place.is_cpu_place() else tensor.cpu()
-    memory = np.frombuffer((ctypes.c_char * size_in_bytes(on_host)).from_address(on_host.data_ptr()), np.uint8)
+    buffer = (ctypes.c_char * size_in_bytes(on_host)).from_address(on_host.data_ptr())
+    memory = np.frombuffer(memoryview(buffer), np.uint8)
     in_table = len(memory) - len(memory) % (_COLUMNS * 8)
     table = memory[:in_table].view(np.uint64).reshape(-1, _COLUMNS)
     return zlib.crc32(b"".join(part.tobytes() for part in (table.sum(axis=0), table.sum(axis=1), memory[in_table:])))

@@ -25,6 +25,7 @@ def test_yolox_is_measured_at_its_largest_size_and_the_fix_scales_its_rate(tmp_p
     options = ["TrainReader.batch_size=100", "LearningRate.base_lr=0.0001", "TrainDataset.repeat=25"]
     output, run = dry_run(tmp_path, "--budget", "80MiB", "tool.py", "train", "-c", "job.yml", "-o", *options, status=1)
     assert set(re.findall(r"BACKBONE (\d+) (\d+)", run.err)) == {("192", "288")}
+    assert len(set(re.findall(r"WEIGHTS (\S+)", run.err))) == 1  # a ruined model would make evaluation look cheap
 
     largest, fix = output["train"]["largest_batch_size"], shlex.split(only(output, "batch-too-large")["fix"])
     assert 1 <= largest < 10

@@ -49,13 +49,13 @@ TrainReader:
 EvalReader: {sample_transforms: [TopDownAffine: {trainsize: *size}], batch_transforms: *last, batch_size: 2}
 """
 
-# Prints the size at which each batch reaches the backbone.
+# Prints the size at which each batch reaches the backbone, and a sum of its weights.
 _YOLOX_TOOL = """
 import det_tool
 from ppdet.modeling.backbones import CSPDarkNet
 
 def forward(self, inputs, stock=CSPDarkNet.forward):
-    print("BACKBONE", *inputs["image"].shape[2:], flush=True)
+    print("BACKBONE", *inputs["image"].shape[2:], "WEIGHTS", float(self.parameters()[0].abs().sum()), flush=True)
     return stock(self, inputs)
 
 CSPDarkNet.forward = forward

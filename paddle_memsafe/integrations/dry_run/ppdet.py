@@ -57,6 +57,7 @@ def _train(stock: Callable[..., Any], trainer: Any, validate: bool = False) -> N
     found.learning_rates, found.bounds_assignment = _learning_rates(trainer.cfg), is_on("targets")
     trainer.start_epoch = trainer.cfg.epoch - 1  # some heads turn to a heavier assigner after the first epochs
     trainer._compose_callback._callbacks = []  # their log lines would give losses and times that mean nothing here
+    _keep_weights(trainer.lr)
     session = trainer.loader = Session(found, trainer.model)
     with session.keeping_measurements():
         batches = WorstBatches(loader)
@@ -76,6 +77,11 @@ def _learning_rates(cfg: Any) -> dict[str, Any]:
     if "base_lr" not in block or any(getattr(part, "values", None) for part in block.get("schedulers") or ()):
         return {}
     return {"LearningRate.base_lr": block["base_lr"]}
+
+
+def _keep_weights(scheduler: Any) -> None:
+    """A few steps on one sample can ruin a model. It would then detect nothing, and its evaluation would look cheap."""
+    scheduler.get_lr, scheduler.last_lr = lambda: 0.0, 0.0
 
 
 def _draw_largest_size(model: Any, found: Measurements) -> None:

@@ -211,6 +211,8 @@ class SupervisorRecorder:
         others_were_stopped = ending.was_stopped or (a_rank_failed and not oom_kills)
         for pid, path in self._script_records.paths.items():
             state = states[pid]
+            if state is None and pid != script and _still_runs(pid):  # it will end its own record
+                continue
             # PaddleOCR answers Ctrl-C by sending SIGKILL to its own group; its handler is noted as `stopped`.
             if pid == script and (state is None or (ending.signal and state is not RunState.STOPPED)):
                 state = ending.state
@@ -241,3 +243,9 @@ class SupervisorRecorder:
         finding = finding.for_command(self._command.words)
         log_finding(finding)
         append_to_record(path, Found(finding))
+
+
+def _still_runs(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    return False

@@ -247,3 +247,21 @@ def test_script_ends_when_the_supervisor_is_killed(script):
     os.kill(child.pid, signal.SIGKILL)
     child.wait()
     assert gone(process)
+
+
+def test_a_watched_process_left_running_is_not_reported_as_killed(script, tmp_path):
+    (tmp_path / "later.py").write_text("""
+import sys, paddle_memsafe
+with paddle_memsafe.watch(log_dir="later"):
+    open("started", "w")
+    sys.stdin.read()""")
+    name = script("""
+subprocess.Popen([sys.executable, "later.py"])
+while not os.path.exists("started"):
+    time.sleep(0.05)""")
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, *CLI, "run", name], **pipes, start_new_session=True) as child:
+        assert child.wait(20) == 0
+        assert b"process-killed" not in child.communicate(timeout=20)[1]
+    (record,) = (tmp_path / "later").glob("*.jsonl")
+    assert record.read_text().count('"type":"end"') == 1

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ..findings import Finding
 from ..sizes import MIB, counted, format_bytes
 from ..terms import Cause, Code, Series, Severity
+from .commands import RunCommand
 from .trends import PLACES, Growth, duration
 
 __all__ = ["Holder", "Outlook", "as_certain", "as_possible_cache", "leak_finding", "slowed", "withdrawn"]
@@ -50,9 +51,12 @@ def leak_finding(
     holder: Holder | None = None,
     graph_paths: Sequence[str] = (),
     unit: str = "step",
-    under_run: bool = True,
+    command: RunCommand | None = None,
 ) -> Finding:
-    """`holder` is what was seen to grow; `graph_paths` are tensors that hold a graph, for when nothing was."""
+    """`holder` is what was seen to grow; `graph_paths` are tensors that hold a graph, for when nothing was.
+
+    `command` is the user's, if it was given to `run`.
+    """
     place = PLACES[growth.series]
     details: dict[str, object] = {"cause": Cause.LEAK, "place": place, f"bytes_per_{unit}": round(growth.per_step)}
     rate, span = f"{format_bytes(growth.per_step)} a {unit}", counted(growth.steps, unit)
@@ -68,10 +72,10 @@ def leak_finding(
             message += f", or {duration(steps * outlook.step_seconds)}"
         message += "."
     fix = "Look for a list or a running sum that keeps tensors. If a method keeps graphs, name it: "
-    fix += _no_grad("model.LAYER.METHOD", under_run)
+    fix += _no_grad("model.LAYER.METHOD", command)
     if holder:
         details.update(holder=holder.path, holder_bytes=holder.bytes)
-        message, fix = f"{message} {_describe(holder)}", _holder_fix(holder, under_run)
+        message, fix = f"{message} {_describe(holder)}", _holder_fix(holder, command)
     elif growth.series is Series.WORKERS:
         fix = _WORKER_FIX
     elif graph_paths:
@@ -112,7 +116,7 @@ def _describe(holder: Holder) -> str:
     return f"{text} of {format_bytes(holder.bytes)}."
 
 
-def _holder_fix(holder: Holder, under_run: bool) -> str:
+def _holder_fix(holder: Holder, command: RunCommand | None) -> str:
     if holder.bytes_when_full:
         return f"Lower the size limit of {holder.path}: full, it would take {format_bytes(holder.bytes_when_full)}."
     if not holder.with_graph:
@@ -125,8 +129,11 @@ def _holder_fix(holder: Holder, under_run: bool) -> str:
     if not owner or "<" in holder.path:
         return f"{fix}."
     method = f"{owner}.{holder.method or 'METHOD'}"
-    return f"{fix}, or name the method that fills it: {_no_grad(method, under_run)}"
+    return f"{fix}, or name the method that fills it: {_no_grad(method, command)}"
 
 
-def _no_grad(name: str, under_run: bool) -> str:
-    return f"--set no_grad={name}" if under_run else f'no_grad="{name}", for watch, enable or MemSafeCallback'
+def _no_grad(name: str, command: RunCommand | None) -> str:
+    if command is None:
+        return f'no_grad="{name}", for watch, enable or MemSafeCallback'
+    earlier = command.settings.get("no_grad")
+    return command.with_setting("no_grad", f"{earlier},{name}" if earlier else name)

@@ -281,8 +281,8 @@ class LeakWatch:
             self._close(case, 0)  # no later look can tell it from holes in the heap
             return
         growth = case.growth if growth.epochs else growth
-        outlook, under_run = Outlook(room, step_seconds), bool(run_command())
-        finding = leak_finding(growth, outlook, holder, graph_holders(before, after), self._unit, under_run)
+        outlook = Outlook(room, step_seconds)
+        finding = leak_finding(growth, outlook, holder, graph_holders(before, after), self._unit, run_command())
         if known_holder and "holder" not in finding.details and case.finding:  # it went with the loop's variables
             finding = as_certain(case.finding)
         if not is_sure and not _keeps_live_graphs(holder, growth):

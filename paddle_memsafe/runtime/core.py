@@ -43,7 +43,7 @@ class Runtime:
         self.loops = OpenLoops(self.threads)
         self.loader_owner = self.threads.new(Origin)
         """Set in a loader's worker or thread: whom it loads for."""
-        self.reporter = Reporter(self.notices, self.loops)
+        self.reporter = Reporter(self.notices, self.loops, self.loader_owner)
         self.patcher = Patcher(on_refusal=self.reporter.unprotected)
         self.frameworks: dict[str, Framework] = {}
         self.is_protecting = False

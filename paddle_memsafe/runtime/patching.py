@@ -168,6 +168,10 @@ class Patcher:
         reason = message or f"{patch.name} is not code this version knows, so it is left alone."
         self._on_refusal(f"{reason} Unprotected: {patch.protects}.")
 
+    def note_fallback(self, target: str) -> None:
+        """For a wrapper that has run stock code in place of its guard, and tells the user why itself."""
+        self._refused += [patch for patch in self.applied() if patch.target == target]
+
     @contextmanager
     def model_patches_suspended(self) -> Iterator[None]:
         """For the length of a block, `in_model` patches pass this thread's calls straight to stock.
@@ -245,8 +249,8 @@ class Patcher:
             if self._is_active(patch) and patch.when():
                 try:
                     return patch.wrapper(stock, *args, **kwargs)
-                except UnrecognisedCode:
-                    self.refuse(patch)
+                except UnrecognisedCode as error:
+                    self.refuse(patch, f"{patch.name} is not code this version knows ({error}), so it is left alone.")
             return stock(*args, **kwargs)
 
         patched = dispatch if stored is stock else type(stored)(dispatch)

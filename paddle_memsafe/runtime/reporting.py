@@ -14,6 +14,7 @@ from ..monitor.command import run_command
 from ..monitor.messages import GuardActed, LoaderFinding, Origin, Unprotected
 from ..terms import Code, Guard, Severity
 from .open_loops import OpenLoops
+from .threads import ThreadValue
 
 if TYPE_CHECKING:
     from ..monitor.recorder import Recorder
@@ -26,7 +27,8 @@ _WORTH_A_MESSAGE = 64 << 20
 
 
 class Reporter:
-    def __init__(self, notices: Notices, loops: OpenLoops) -> None:
+    def __init__(self, notices: Notices, loops: OpenLoops, loader_owner: ThreadValue[Origin]) -> None:
+        self._loader_owner = loader_owner
         self._notices = notices
         self._loops = loops
         self.default_recorder: Recorder | None = None
@@ -81,7 +83,13 @@ class Reporter:
         if not self._notices.is_new(message):
             return
         finding = Finding(Code.UNPROTECTED, Severity.WARNING, message, fix)
-        if not run_command():
+        if not run_command() and (
+            origin := self._loader_owner.get()
+        ):  # once for all the loader's workers, in all epochs
+            if Channel.shared().is_new(f"{origin.pid} {message}"):
+                log_finding(finding)
+                Channel.shared().send(LoaderFinding(origin, finding))
+        elif not run_command():
             self.report(finding)
         # Once for a rank, however many loader workers or child processes meet the same thing.
         elif Channel.shared().is_new(f"{os.environ.get('PADDLE_TRAINER_ID')} {message}"):

@@ -75,7 +75,7 @@ def test_stock_runs_out_and_is_saved_and_the_fix_resumes(crowded):
     failed = det_project.run_tool(crowded, "train", settings=["targets=off"], cap=CAP)
     finding = only(as_json("report", crowded / "out"), "oom")
     assert (failed.status, finding["cause"], "3,000 boxes" in finding["message"]) == (1, "dense-ground-truth", True)
-    saved = re.search(r"Resume it with -r (.+)", failed.err)[1]
+    saved = re.search(r"resume it: paddle-memsafe run --set targets=off .* -c job.yml --resume=(.+)", failed.err)[1]
     assert (saved, earlier.read_text()) == ("out/job/memsafe_rescue_2", "the user's")
     resumed = python(*CLI, *shlex.split(finding["fix"])[1:], "-r", saved, cwd=crowded, cap=CAP).result
     assert resumed["steps"] == 2 + 3

@@ -15,7 +15,7 @@ from ...guards.border_map import Distances, Draw, draw_distances, drawable, draw
 from ...runtime import Patch, current, is_on
 from ...runtime.rewiring import global_of
 from ...sizes import MIB, format_bytes
-from ...terms import Code, Guard, Severity
+from ...terms import Code, Guard, Protection, Severity
 from ..comparing import options_of, require_agreement
 
 __all__ = ["PATCHES"]
@@ -106,12 +106,13 @@ def _is_bounded() -> bool:
 
 
 _patch = functools.partial(Patch, protects="training on a polygon far outside its image", when=_is_bounded)
+_guard = functools.partial(_patch, guard=Protection.BORDER_MAP)
 _LOSS = "mmocr.models.textdet.module_losses.db_module_loss"
 _TRANSFORM = "mmocr.datasets.pipelines.textdet_targets.dbnet_targets"
 _DRAWS = "self polygon canvas mask"
 PATCHES = [
-    _patch(_LOSS, "DBModuleLoss._draw_border_map", _DRAWS, _draw_in_loss, uses="offset_polygon _dist_points2line fmax"),
+    _guard(_LOSS, "DBModuleLoss._draw_border_map", _DRAWS, _draw_in_loss, uses="offset_polygon _dist_points2line fmax"),
     _patch(_LOSS, "DBModuleLoss._get_target_single", "self data_sample", _targets_in_loss),
-    _patch(_TRANSFORM, "DBNetTargets.draw_border_map", _DRAWS, _draw_in_loader, uses="JT_ROUND point2line fmax"),
+    _guard(_TRANSFORM, "DBNetTargets.draw_border_map", _DRAWS, _draw_in_loader, uses="JT_ROUND point2line fmax"),
     _patch(_TRANSFORM, "DBNetTargets.generate_targets", "self results", _targets_in_loader),
 ]

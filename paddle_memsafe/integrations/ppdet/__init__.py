@@ -18,5 +18,6 @@ def install(runtime: Runtime) -> None:
             *results.PATCHES,
             *targets.PATCHES,
             *trainer.PATCHES,
-        ]
+        ],
+        within="ppdet",
     )

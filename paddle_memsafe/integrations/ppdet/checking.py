@@ -20,7 +20,7 @@ from ...masks import RleMasks
 from ...runtime import Patch, UnrecognisedCode, current, report_unprotected
 from ...settings import Paste
 from ...shortages import shortage_of
-from ...terms import DeviceKind, Guard
+from ...terms import DeviceKind, Guard, Protection
 from ..comparing import agrees_with_stock, is_known_to_differ, options_of
 from .pasting import paste_mode, paste_patch, pasting_as
 from .samples import in_full_precision, is_same_output
@@ -73,7 +73,7 @@ def head_patch(
     Running out of memory is the exception: stock code needs more, so that error passes through.
     """
     checked = functools.partial(_run_checked, _Head(target, protects, wrapper, sample))
-    return paste_patch(module, target, parameters, checked, protects, **options)
+    return paste_patch(module, target, parameters, checked, protects, guard=Protection.MASKS, **options)
 
 
 def expect(condition: object, otherwise: str) -> None:
@@ -163,6 +163,7 @@ def _check(result: HeadResult) -> None:
 
 
 def _report_fallback(target: str, protects: str, error: Exception) -> None:
+    current().patcher.note_fallback(target)
     current().notices.is_new(DENSE_MASKS)
     if current().notices.is_new(f"fallback in {target}"):  # the reason may differ from batch to batch
         reason = str(error) if isinstance(error, UnrecognisedCode) else f"{type(error).__name__}: {error}"

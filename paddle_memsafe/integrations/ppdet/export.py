@@ -11,9 +11,11 @@ import numpy as np
 import yaml
 
 from ...costs import MASK_HEADS
+from ...diagnose.reruns import with_setting
 from ...log import log
 from ...masks import RleMasks, paste_masks_rle, to_numpy
 from ...runtime import Patch, current, report_unprotected, settings, when_on
+from ...runtime.setup import live_evidence
 from ...settings import Export, Paste
 from ...sizes import format_bytes
 from ..comparing import agrees_with_stock
@@ -63,7 +65,8 @@ def _export(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) 
             report_unprotected(
                 "This export keeps the dense paste of masks. On a CPU it takes "
                 f"{format_bytes(per_instance)} for each instance in a 12 MP photo.",
-                "Export with -o memsafe.export=small-masks, and start deploy/python/infer.py with paddle-memsafe run.",
+                f"Export it again: {with_setting(live_evidence('PaddleDetection'), 'export', 'small-masks')}\n"
+                "Then start deploy/python/infer.py with paddle-memsafe run too.",
             )
         return stock(trainer, *args, **kwargs)
     kind = vars(sys.modules[POST_PROCESS])["MaskPostProcess"]

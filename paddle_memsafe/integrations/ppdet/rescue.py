@@ -7,15 +7,16 @@ import glob
 import itertools
 import os
 import re
-import shlex
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ...diagnose.reruns import command_of
 from ...log import log
 from ...runtime import settings
 from ...runtime.loop import Loop
+from ...runtime.setup import live_evidence
 from ...shortages import shortage_of
 from ...terms import Phase
 
@@ -60,7 +61,8 @@ def _rescue(trainer: Any, error: Exception) -> None:
                 os.remove(path + suffix)
         log.warning(f"the training state could not be saved: {failure}")
     else:
-        log.warning(f"the training was saved as it was before this step. Resume it with -r {shlex.quote(path)}")
+        resume = command_of(live_evidence("PaddleDetection")).with_flag("--resume", path).line()
+        log.warning(f"the training was saved as it was before this step. With the cause mended, resume it: {resume}")
 
 
 def _reason_not_to_save(trainer: Any, error: Exception) -> str | None:

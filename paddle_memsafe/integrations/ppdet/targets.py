@@ -15,7 +15,7 @@ from ...runtime import Patch, UnrecognisedCode, current, when_on
 from ...runtime.rewiring import with_globals
 from ...scan.frontends.ppdet.transforms import reaches_a_resize
 from ...scan.resize import transforms_of
-from ...terms import Guard
+from ...terms import Guard, Protection
 from ..comparing import agrees_with_stock, are_equal, options_of, require_agreement
 
 __all__ = ["PATCHES"]
@@ -134,6 +134,7 @@ PATCHES = [
         _PROTECTS,
         when_on("targets"),
         "_poly2mask",
+        guard=Protection.TRUTH_MASKS,
     ),
     Patch(_OPERATORS, "Pad.apply", "self sample context", _pad, _PROTECTS),
 ]

@@ -63,7 +63,9 @@ def _attach_if_new(trainer: Any) -> bool:
 
 
 def _announce(cfg: Any) -> None:
-    announce_trainer(_TRAINER, ("paste", "oversize", "targets", "preflight", "monitor"), cfg.get("save_dir"))
+    batch_size = (cfg.get("TrainReader") or {}).get("batch_size")
+    config = {"batch_size": batch_size, "workers": cfg.get("worker_num"), "use_amp": cfg.get("amp")}
+    announce_trainer(_TRAINER, ("paste", "oversize", "targets", "preflight", "monitor"), cfg.get("save_dir"), config)
 
 
 def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:

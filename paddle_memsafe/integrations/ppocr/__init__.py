@@ -8,5 +8,6 @@ __all__ = ["install"]
 
 def install(runtime: Runtime) -> None:
     runtime.patcher.install(
-        [*inference.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES]
+        [*inference.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES],
+        within="ppocr.data",
     )

@@ -20,5 +20,5 @@ def check_model(config: Mapping[str, Any]) -> None:
         report_unprotected(
             f"This PaddleOCR model (model_type: {model_type}) is not a text detector, "
             "so an input that does not fit in memory is neither tiled nor scaled down.",
-            "None is needed if memory suffices. Otherwise lower the image size in the config's Eval transforms.",
+            "If memory runs out, lower the image size in the config's Eval transforms.",
         )

@@ -46,4 +46,4 @@ def save_training(train: Callable[..., Any], arguments: Mapping[str, Any], error
     else:
         checkpoint = os.path.join(run.save_dir or "", _PREFIX)
         resume = with_options(live_evidence("PaddleOCR"), {"Global.checkpoints": checkpoint}) or "run the same command."
-        log.warning(f"evaluation cannot go on, but training was saved. To resume it: {resume}")
+        log.warning(f"evaluation cannot go on, but training was saved. With the cause mended, resume it: {resume}")

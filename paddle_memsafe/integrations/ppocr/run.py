@@ -93,5 +93,18 @@ def configure(config: Mapping[str, Any]) -> None:
     runtime.state(_Process).config = config
     runtime.patcher.apply_pending()
     runtime.layers.set_config(ConfigBlock(config.get("memsafe")))
-    announce_trainer("PaddleOCR", ("oversize", "targets", "preflight", "monitor"), ocr_run().save_dir)
+    announce_trainer(
+        "PaddleOCR", ("oversize", "targets", "preflight", "monitor"), ocr_run().save_dir, _keys_for_fixes(config)
+    )
     check_model(config)
+
+
+def _keys_for_fixes(config: Mapping[str, Any]) -> dict[str, object]:
+    training = config.get("Train") or {}
+    loader = training.get("loader") or {}
+    return {
+        "batch_size": loader.get("batch_size_per_card"),
+        "first_bs": (training.get("sampler") or {}).get("first_bs"),
+        "workers": loader.get("num_workers"),
+        "use_amp": (config.get("Global") or {}).get("use_amp"),
+    }

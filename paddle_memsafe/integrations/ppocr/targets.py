@@ -16,7 +16,7 @@ from ...guards.border_map import draw_border, drawable, draws_the_same
 from ...runtime import Patch, current, when_on
 from ...runtime.rewiring import global_of, with_globals
 from ...scan.labels import Polygon
-from ...terms import Code, Guard
+from ...terms import Code, Guard, Protection
 from ..comparing import are_equal, options_of, require_agreement
 from ..random_streams import RandomStreams
 from .loading import report_sample
@@ -143,6 +143,7 @@ PATCHES = [
         _draw_border_map,
         _HUGE,
         uses="shrink_ratio JT_ROUND fillPoly _distance fmax",
+        guard=Protection.BORDER_MAP,
     ),
     _patch(
         "ppocr.data.imaug.copy_paste",
@@ -151,5 +152,6 @@ PATCHES = [
         _copy_paste,
         f"CopyPaste, when {_HUGE}",
         uses="get_rotate_crop_image paste_img",
+        guard=Protection.BORDER_MAP,
     ),
 ]

@@ -9,6 +9,7 @@ The autograd graph is the one that stock builds, so the gradients are the same t
 
 from __future__ import annotations
 
+import functools
 import threading
 import weakref
 from collections.abc import Callable
@@ -16,11 +17,14 @@ from typing import Any
 
 from ....guards.bands.arguments import Arguments
 from ....runtime import Patch, current, report_unprotected, when_on
+from ....terms import Protection
 from .blocks import blocks_of, takes_plain_values
 from .loaders import PATCHES
 from .replayer import Block, Replayer
 
 __all__ = ["PATCHES", "recompute_in"]
+
+_patch = functools.partial(Patch, when=when_on("recompute"), guard=Protection.RECOMPUTE, in_model=True)
 
 
 class _Blocks:
@@ -47,7 +51,7 @@ def recompute_in(model: Any) -> None:
     runtime.patcher.install(PATCHES)
     for kind in {type(block) for block in blocks} - known.patched_classes:
         known.patched_classes.add(kind)
-        patch = Patch(kind.__module__, "__call__", "...", _call, "recompute", when_on("recompute"), in_model=True)
+        patch = _patch(kind.__module__, f"{kind.__name__}.__call__", "...", _call, "recompute")
         runtime.patcher.install_on(kind, patch)
 
 

@@ -19,7 +19,7 @@ from .tensors import size_in_bytes
 __all__ = ["Block", "Replayer"]
 
 _SMALL_SHARE = 0.1  # of the largest block's activations
-_FIX = "None is needed if memory suffices. docs/training.md says which blocks can be recomputed."
+_FIX = "If memory runs out, change the block. docs/training.md says which blocks can be recomputed."
 
 
 class Block:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ....guards.chunks import chunks_of
 from ....runtime import Patch, when_on
+from ....terms import Protection
 from .chunking import BestBox, Claims, arguments_of
 from .padded import Targets, assign, iou_of_pairs, points_inside, targets_of
 
@@ -75,5 +76,6 @@ PATCH = Patch(
     "label assignment with many boxes",
     when_on("targets"),
     uses="iou_similarity bbox_center _gather_topk_pyramid sm_use force_gt_matching compute_max_iou_gt",
+    guard=Protection.ASSIGNMENT,
     in_model=True,
 )

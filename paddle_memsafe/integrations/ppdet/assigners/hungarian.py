@@ -15,6 +15,7 @@ import numpy as np
 from ....guards.chunks import chunks_of, is_worth_chunking
 from ....runtime import Patch, when_on
 from ....runtime.rewiring import global_of, with_globals
+from ....terms import Protection
 from .chunking import arguments_of, chunk_size, count_saving
 
 __all__ = ["PATCH"]
@@ -76,5 +77,6 @@ PATCH = Patch(
     "label assignment with many boxes",
     when_on("targets"),
     uses="linear_sum_assignment",
+    guard=Protection.ASSIGNMENT,
     in_model=True,
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 from ....guards.chunks import MIN_BOXES, chunks_of, is_worth_chunking
 from ....runtime import Patch, when_on
+from ....terms import Protection
 from .chunking import BestBox, arguments_of, chunk_size, compare_once, count_saving
 
 __all__ = ["PATCH"]
@@ -87,5 +88,6 @@ PATCH = Patch(
     "label assignment with many boxes",
     when_on("targets"),
     uses="bbox_overlaps topk",
+    guard=Protection.ASSIGNMENT,
     in_model=True,
 )

@@ -9,6 +9,7 @@ from typing import Any
 
 from ....guards.chunks import chunks_of
 from ....runtime import Patch, when_on
+from ....terms import Protection
 from .chunking import BestBox, Claims, arguments_of
 from .padded import Targets, assign, iou_of_pairs, points_inside, targets_of
 
@@ -79,5 +80,6 @@ PATCH = Patch(
     "label assignment with many boxes",
     when_on("targets"),
     uses="batch_iou_similarity is_close_gt check_points_inside_bboxes gather_topk_anchors compute_max_iou_anchor",
+    guard=Protection.ASSIGNMENT,
     in_model=True,
 )

@@ -30,7 +30,7 @@ def _watch_boxes(name: str, stock: Callable[..., Any], /, *args: Any, **kwargs: 
         report_unprotected(
             f"{name} has met an image with {MANY_BOXES} boxes or more. Its memory grows with boxes x anchors, and no "
             "guard covers it.",
-            "None is needed if memory suffices. paddle-memsafe dry-run measures the most crowded batch.",
+            "To learn whether the most crowded batch fits, put dry-run in place of run.",
         )
     return stock(*args, **kwargs)
 

@@ -121,8 +121,9 @@ _patch = functools.partial(
     protects="PP-YOLOE's instance masks",
     sample=_sample,
     uses="process_mask_upsample exclude_post_process mask_thr_binary",
+    optional=True,
 )
 PATCHES = [
     _patch("PPYOLOEInsHead.post_process", wrapper=_post_process),
-    _patch("PPYOLOEInsHead.export_post_process", wrapper=functools.partial(_one_mask_at_a_time, int), optional=True),
+    _patch("PPYOLOEInsHead.export_post_process", wrapper=functools.partial(_one_mask_at_a_time, int)),
 ]

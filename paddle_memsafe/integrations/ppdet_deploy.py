@@ -37,7 +37,7 @@ def _predict(stock: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) ->
     if self.pred_config.mask:
         report_unprotected(
             "This exported model pastes dense masks, so its memory grows with instances x original pixels.",
-            "For Mask R-CNN, export it again under paddle-memsafe run, with -o memsafe.export=small-masks.",
+            "For Mask R-CNN, export it again: paddle-memsafe run --set export=small-masks tools/export_model.py -c CONFIG",
         )
     with service().call():
         service().begin_step(None)
@@ -72,13 +72,13 @@ def _pasted(small_masks: np.ndarray, inputs: Any, result: Any) -> LazyMasks:
     return LazyMasks(rles)
 
 
-_patch = functools.partial(Patch, protects=_PROTECTS, when=when_on("enable"), optional=True)
+_patch = functools.partial(Patch, protects=_PROTECTS, when=when_on("enable"))
 _PATCHES = [
     patch
     for module in ("__main__", "infer")
     for patch in (
-        _patch(module, "Detector.preprocess", "self image_list", _preprocess),
-        _patch(module, "Detector.predict", "self ...", _predict),
-        _patch(module, "Detector.postprocess", "self inputs result", _postprocess),
+        _patch(module, "Detector.preprocess", "self image_list", _preprocess, optional=True),
+        _patch(module, "Detector.predict", "self ...", _predict, optional=True),
+        _patch(module, "Detector.postprocess", "self inputs result", _postprocess, one_of="deployed postprocess"),
     )
 ]

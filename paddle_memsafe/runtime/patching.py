@@ -107,6 +107,8 @@ class Patcher:
         """Their targets run as stock, and the user has been told."""
         self._absent: list[Patch] = []
         """Alternatives whose targets do not exist, while others of their set may still apply."""
+        self._modules_found: set[str] = set()
+        """They exist, though they may not have been imported yet."""
         self._suspension = _Suspension()
 
     def install(self, patches: Sequence[Patch], within: str | None = None) -> None:
@@ -222,9 +224,11 @@ class Patcher:
             self.refuse(patch, f"{patch.name} does not exist here, so its guard is not in place.")
 
     def _refuse_unmet_alternatives(self) -> None:
-        """Tell the user of each set of alternatives of which no target exists in the modules that are imported."""
+        """Tell the user of each set of alternatives of which no target exists, once all that can be tried have been."""
         found = [*(replacement.patch for replacement in self._replacements), *self._refused]
-        still_to_try = [patch for patch in self._waiting if patch.module in sys.modules]
+        still_to_try = [
+            each for each in self._waiting if each.module in sys.modules or each.module in self._modules_found
+        ]
         for group in {patch.one_of for patch in self._absent} - {patch.one_of for patch in found + still_to_try}:
             absent = [patch for patch in self._absent if patch.one_of == group]
             names = " nor ".join(patch.name for patch in absent)
@@ -234,10 +238,17 @@ class Patcher:
         """A patch for a module that has been moved or renamed would otherwise wait for ever, in silence."""
         with self._lock:
             for patch in list(self._waiting):
-                is_needed = patch.module.startswith(f"{package}.") and not patch.optional
-                if is_needed and package in sys.modules and not can_be_imported(patch.module, sys.modules[package]):
-                    self._waiting.remove(patch)
+                if patch.optional or package not in sys.modules or not patch.module.startswith(f"{package}."):
+                    continue
+                if can_be_imported(patch.module, sys.modules[package]):
+                    self._modules_found.add(patch.module)
+                    continue
+                self._waiting.remove(patch)
+                if patch.one_of:
+                    self._absent.append(patch)
+                else:
                     self.refuse(patch, f"{patch.module} does not exist here, so its guard is not in place.")
+            self._refuse_unmet_alternatives()
 
     def _replace(self, patch: Patch, owner: Any, name: str) -> None:
         is_inherited = name not in vars(owner)

@@ -146,6 +146,13 @@ def test_a_module_that_its_package_has_lost(capsys, module, optional, warnings):
     assert "toy.a" not in sys.modules
 
 
+@pytest.mark.parametrize(("other", "warnings"), [("toy.a.f", 0), ("toy.a.g", 1), ("toy.d.f", 1)])
+def test_alternatives_of_which_one_has_no_module(capsys, other, warnings):
+    current().patcher.install(alternatives("toy.c.f", other), within="toy")
+    importlib.import_module("toy.a")
+    assert capsys.readouterr().err.count("Unprotected: the thing") == warnings
+
+
 def test_a_target_that_cannot_be_replaced_does_not_break_the_import(tmp_path, capsys):
     frozen = "class Frozen(type):\n    def __setattr__(*args): raise TypeError('no')\n"
     (tmp_path / "toy/b.py").write_text(frozen + "class B(metaclass=Frozen):\n    def f(x): return 5\n")

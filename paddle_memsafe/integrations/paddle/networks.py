@@ -19,7 +19,7 @@ from ...probes.allocator import Allocator
 from ...runtime import Patch, current, report_unprotected
 from ...settings import Budget, Oversize
 from ...shortages import shortage_of
-from ...terms import SampleName, Series
+from ...terms import Protection, SampleName, Series
 from .bands import PaddleBackend, is_compiled
 from .experiments import experimenting
 from .measuring import current_memory, peak_of
@@ -65,7 +65,10 @@ def intercept_evaluation(
         networks.intercepted[network] = _Intercepted(handler, when)
     if kind not in networks.patched_classes:
         networks.patched_classes.add(kind)
-        patch = Patch(kind.__module__, "__call__", "...", _on_call, "large inputs", in_model=True)
+        target = f"{kind.__name__}.__call__"
+        patch = Patch(
+            kind.__module__, target, "...", _on_call, "large inputs", guard=Protection.LARGE_INPUTS, in_model=True
+        )
         current().patcher.install_on(kind, patch)
 
 

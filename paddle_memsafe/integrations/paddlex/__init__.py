@@ -7,4 +7,4 @@ __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
-    runtime.patcher.install([*inference.PATCHES, *training.PATCHES])
+    runtime.patcher.install([*inference.PATCHES, *training.PATCHES], within="paddlex.inference")

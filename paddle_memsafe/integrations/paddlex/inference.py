@@ -20,6 +20,7 @@ from ...guards.lines import NARROWEST
 from ...runtime import Patch, is_on, report_unprotected, when_on
 from ...runtime.service import service
 from ...scan.frontends.ppocr.transforms import det_resize_for_test
+from ...terms import Protection
 from ..deployed.detection import detect, limited_resize, scaled_down
 from ..deployed.predictors import Predictor, RunModel, predictor_for
 from ..deployed.recognition import recognise
@@ -46,7 +47,7 @@ def _predictor_of(runner: Any) -> Predictor | None:
 def _report_back_end(name: str) -> None:
     report_unprotected(
         f"PaddleX runs its text models with {name}, which no guard covers.",
-        "None is needed if memory suffices. Otherwise lower text_det_limit_side_len, with text_det_limit_type='max'.",
+        "If memory runs out, lower text_det_limit_side_len, with text_det_limit_type='max'.",
     )
 
 
@@ -152,43 +153,37 @@ def _process_elsewhere(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     return stock(*args, **kwargs)
 
 
-_patch = functools.partial(Patch, when=when_on("enable"), optional=True)
-_INFERENCE = "paddlex.inference"
+def _model_patches(module: str, prefix: str, guarded: Callable[..., list[np.ndarray]], protects: str) -> list[Patch]:
+    """In later releases, each back end has a class of its own."""
+    patch = functools.partial(
+        _patch, f"{_MODELS}.{module}.predictor", parameters="self batch_data ...", protects=protects
+    )
+    on_paddle = functools.partial(patch, wrapper=functools.partial(_process, guarded), guard=Protection.LARGE_INPUTS)
+    return [
+        on_paddle(f"{prefix}RunnerPredictor.process", one_of=module),
+        on_paddle(f"{prefix}Predictor.process", one_of=module),
+        patch(f"{prefix}TransformersPredictor.process", wrapper=_process_elsewhere, optional=True),
+    ]
+
+
+_MODELS = "paddlex.inference.models"
+_patch = functools.partial(Patch, when=when_on("enable"))
+_in_turn = functools.partial(_patch, parameters="self input ...", wrapper=_apply, protects="calls from several threads")
 PATCHES = [
+    *_model_patches("text_detection", "TextDet", _detect, "large pages"),
+    *_model_patches("text_recognition", "TextRec", _recognise, "large batches of text lines"),
+    _in_turn(f"{_MODELS}.predictors.base_predictor", "BasePredictor.apply", one_of="every model"),
+    _in_turn(f"{_MODELS}.base.predictor.base_predictor", "BasePredictor.apply", one_of="every model"),
+    _in_turn(f"{_MODELS}.m_3d_bev_detection.predictor", "BEVDet3DRunnerPredictor.apply", optional=True),
     _patch(
-        f"{_INFERENCE}.models.{module}.predictor",
-        f"{prefix}{kind}Predictor.process",
-        "self batch_data ...",
-        wrapper,
-        protects,
-    )
-    for module, prefix, guarded, protects in (
-        ("text_detection", "TextDet", _detect, "large pages"),
-        ("text_recognition", "TextRec", _recognise, "large batches of text lines"),
-    )
-    for kind, wrapper in (
-        ("", functools.partial(_process, guarded)),
-        ("Runner", functools.partial(_process, guarded)),
-        ("Transformers", _process_elsewhere),
-    )
-] + [
-    *(
-        _patch(f"{_INFERENCE}.models.{module}", f"{name}.apply", "self input ...", _apply, "calls from several threads")
-        for module, name in (
-            ("predictors.base_predictor", "BasePredictor"),
-            ("base.predictor.base_predictor", "BasePredictor"),  # in earlier releases
-            ("m_3d_bev_detection.predictor", "BEVDet3DRunnerPredictor"),  # which has a method of its own
-        )
-    ),
-    _patch(
-        f"{_INFERENCE}.pipelines._parallel",
+        "paddlex.inference.pipelines._parallel",
         "AutoParallelSimpleInferencePipeline.predict",
         "self ...",
         _predict,
         "one step for each page",
     ),
     _patch(
-        f"{_INFERENCE}.common.batch_sampler.image_batch_sampler",
+        "paddlex.inference.common.batch_sampler.image_batch_sampler",
         "ImgBatch.append",
         "self instance input_path ...",
         _append,

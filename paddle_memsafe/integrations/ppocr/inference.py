@@ -14,6 +14,7 @@ from ...runtime import Patch, current, is_on, report_unprotected, when_on
 from ...runtime.rewiring import temporary_attr
 from ...runtime.service import service
 from ...scan.frontends.ppocr.transforms import det_resize_for_test
+from ...terms import Protection
 from ..deployed.detection import detect, limited_resize
 from ..deployed.predictors import Predictor, RunModel, predictor_for
 from ..deployed.recognition import recognise
@@ -27,7 +28,7 @@ _STITCHABLE = ("DB", "DB++")
 _ANY_WIDTH = ("CRNN", "SVTR_LCNet", "SVTR_HGNet")  # the other recognisers resize every line to one size
 _OTHER_DEVICES = ("npu", "mlu", "xpu", "gcu")
 _CACHED_SHAPES = 1  # oneDNN keeps a copy of the weights for each input shape, and by default for ten shapes
-_GUARDED_MODES = ("det", "rec", "cls")
+_GUARDED_CLASSES = {"det": "TextDetector", "rec": "TextRecognizer", "cls": "TextClassifier"}
 _THREADS = "calls from several threads"
 # Every other class that holds a predictor, by its module. These have no guard, but threads must take turns on them.
 _OTHER_MODELS = {
@@ -46,7 +47,7 @@ def _predictor_of(model: Any) -> Predictor | None:
     if model.use_onnx or config.tensorrt_engine_enabled():
         report_unprotected(
             f"PaddleOCR runs its models with {'ONNX Runtime' if model.use_onnx else 'TensorRT'}, which no guard covers.",
-            "None is needed if memory suffices. Otherwise lower det_limit_side_len, with det_limit_type set to max.",
+            "If memory runs out, lower det_limit_side_len, with det_limit_type set to max.",
         )
         return None
     if config.use_gpu():
@@ -206,9 +207,14 @@ def _check_and_read(stock: Callable[..., Any], img_path: str) -> Any:
 
 def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: Any, **kwargs: Any) -> Any:
     """A script such as `predict_det.py` defines its class in `__main__`, where no import can show it."""
-    current().patcher.install(_PATCHES_OF_SCRIPTS)
-    if mode not in _GUARDED_MODES:
+    patcher = current().patcher
+    patcher.install(_PATCHES_OF_SCRIPTS)
+    if mode not in _GUARDED_CLASSES:
         report_unprotected(f"PaddleOCR's exported {mode} model is not one that a guard covers.")
+    elif not any(patch.target.startswith(_GUARDED_CLASSES[mode]) for patch in [*patcher.applied(), *patcher.refused()]):
+        report_unprotected(
+            f"This script loads a {mode} model, but has no {_GUARDED_CLASSES[mode]} for a guard to cover."
+        )
     from paddle import inference
 
     def create_with_small_cache(config: Any, create: Callable[[Any], Any] = inference.create_predictor) -> Any:
@@ -222,11 +228,12 @@ def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: An
 
 def _model_patches(detector: str, recogniser: str, classifier: str, system: str, optional: bool) -> list[Patch]:
     patch = functools.partial(Patch, when=when_on("enable"), optional=optional)
+    guard = functools.partial(patch, guard=Protection.LARGE_INPUTS)
     uses = "copy_from_cpu output_tensors postprocess_op"
     sorts_and_pads = f"{uses} argsort resize_norm_img"
     return [
-        patch(detector, "TextDetector.predict", "self img", _predict, "large pages", uses=f"{uses} preprocess_op"),
-        patch(recogniser, "TextRecognizer.__call__", "self img_list", _recognise, "long lines", uses=sorts_and_pads),
+        guard(detector, "TextDetector.predict", "self img", _predict, "large pages", uses=f"{uses} preprocess_op"),
+        guard(recogniser, "TextRecognizer.__call__", "self img_list", _recognise, "long lines", uses=sorts_and_pads),
         patch(classifier, "TextClassifier.__call__", "self img_list", _in_turn, _THREADS),
         patch(system, "TextSystem.__call__", "self img ...", _as_one_call, "one step for each page"),
     ]

@@ -59,9 +59,10 @@ def test_a_run_that_was_only_watched_claims_no_guard(tmp_path):
 
 
 READS_A_PAGE = """
-import deployed, numpy, paddle_memsafe
+import cv2, deployed, numpy, paddle_memsafe
 paddle_memsafe.enable()
-deployed.reader(3)(numpy.full((64, 64, 3), 255, numpy.uint8))
+page = cv2.putText(numpy.full((64, 256, 3), 255, numpy.uint8), "Invoice", (9, 40), cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 0, 0), 2)
+assert deployed.reader(3)(page)
 """
 
 

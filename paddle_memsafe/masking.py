@@ -14,11 +14,18 @@ from typing import Any
 __all__ = ["MASK", "masked", "masked_data", "masked_words", "secrets_in"]
 
 MASK = "MASKED"
-_KINDS_OF_KEY = "api|access|secret|private|auth|app|account|licen[cs]e|subscription|encrypt|encryption|wandb|sign"
+_OWNERS_OF_KEYS = (
+    "api|access|secret|private|auth|app|account|licen[cs]e|subscription|encrypt|encryption|sign|client|service"
+    "|wandb|comet|neptune|swanlab|openai|(?<![a-z])(?:hf|aws|oss|bos|s3)"
+)
+# These say that the value is a number, a switch or a word of a vocabulary, as in `max_token` and `pad_token`.
+_HARMLESS_STARTS = ("max", "min", "num", "use", "no", "pad", "eos", "bos", "unk", "cls", "sep", "mask", "start", "end")
+_NOT_HARMLESS = "".join(rf"(?<!\b{start}[_-])" for start in _HARMLESS_STARTS)
 # How the name of a secret ends. `max_tokens`, `tokenizer` and `sort_key` do not end so.
 _ENDING = (
-    rf"(?:token|secret|passw(?:or)?d|passphrase|credentials?|authorization|signature|(?:{_KINDS_OF_KEY})[_-]?key"
-    r"|(?<![a-z0-9])(?:pwd|pass|auth|sig|ak|sk|cookie|webhook)|(?<=[?&])key|(?<=--)key)"
+    rf"(?:secret|passw(?:or)?d|passphrase|credentials?|(?:{_OWNERS_OF_KEYS})[_.-]?keys?"
+    rf"|{_NOT_HARMLESS}(?:token|(?<![a-z0-9])(?:pwd|pass|auth|ak|sk|webhook))"
+    r"|authorization|cookie|(?:(?<=[?&])|(?<=amz-)|(?<=goog-))(?:key|sig|signature)|(?<=--)key)"
 )
 _NOT_SECRET = rf"(?!(?:true|false|none|null|{MASK})(?![^\s'\"]))"
 _INSIDE_QUOTES = r"""(?:[^'\n]|'"'"')+"""  # as `shlex.quote` writes a word
@@ -30,12 +37,14 @@ _PATTERNS = [
         rf"((?<!\S)'[\w.-]{{0,200}}{_ENDING}=){_NOT_SECRET}{_INSIDE_QUOTES}",
         rf"((?<!\S)--?[\w.-]{{0,200}}{_ENDING} +)(?!--|-\w\s){_NOT_SECRET}{_SHELL_WORD}",
         rf"""({_ENDING}=){_NOT_SECRET}(?:"[^"\n]+"|'[^'\s][^'\n]*'|[^\s'"]+)""",
-        rf"""({_ENDING}['"]*: *['"]*)(?:Bearer +|Basic +)?{_NOT_SECRET}[^\s'",}}]+""",
-        r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}(?=@)",
+        r"""((?:authorization|cookie): *)[^\s'"][^'"\n]*""",  # an HTTP header
+        rf"""({_ENDING}"?: *"){_NOT_SECRET}[^"\n]+""",
+        rf"""({_ENDING}['"]*: *['"]*){_NOT_SECRET}[^\s'",}}]+""",
+        r"""(://[^\s/:'"]{0,200}:)(?![0-9]+/)[^\s'"]{1,500}(?=@)""",  # a password, and not a port
         r"(://)[\w-]{20,500}(?=@)",
     )
 ]
-_MAY_HOLD_ONE = re.compile(rf"{_ENDING}['\"]*[=: ]|://", re.IGNORECASE)
+_MAY_HOLD_ONE = re.compile("token|secret|pass|pwd|cred|key|auth|[as]k[=: '\"]|webhook|cookie|sig|://", re.IGNORECASE)
 _FLAG = re.compile(rf"--?[\w.-]*{_ENDING}", re.IGNORECASE)
 _ASSIGNMENT = re.compile(rf"(\s*[\w.-]*{_ENDING}=){_NOT_SECRET}(.+)", re.IGNORECASE | re.DOTALL)
 _SHORTEST_SOUGHT = 6  # a shorter value would also be found inside numbers and ordinary words

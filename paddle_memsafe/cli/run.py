@@ -23,13 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ..monitor.channel import Channel
+    from ..monitor.command import with_own_card
     from ..monitor.supervisor_recorder import SupervisorRecorder
     from ..monitor.system_sampler import SystemSampler
     from ..settings import Settings
     from .scripts import script_command, script_environment, warn_of_misplaced_flags
     from .supervisor import Supervisor
 
-    command = script_command(args)
+    command = with_own_card(script_command(args))
     settings = Settings.of(command.settings)
     channel, system = Channel.create(), SystemSampler()
     child = Supervisor([sys.executable, *command.words], script_environment(command))

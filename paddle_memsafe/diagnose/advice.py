@@ -28,10 +28,11 @@ __all__ = [
 ]
 
 FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
+_USUAL_SIDE = 960
 _SMALLER_PAGES = {
-    Program.OCR_API: {"det_limit_side_len": "960", "det_limit_type": "max"},
-    Program.OCR_PIPELINE: {"text_det_limit_side_len": "960", "text_det_limit_type": "max"},
-    Program.OCR_SCRIPT: {"det_limit_side_len": "960", "det_limit_type": "max"},
+    Program.OCR_API: {"det_limit_side_len": "SIDE", "det_limit_type": "max"},
+    Program.OCR_PIPELINE: {"text_det_limit_side_len": "SIDE", "text_det_limit_type": "max"},
+    Program.OCR_SCRIPT: {"det_limit_side_len": "SIDE", "det_limit_type": "max"},
 }
 _FEWER_LINES = {
     Program.OCR_API: {"rec_batch_num": "1"},
@@ -217,13 +218,25 @@ def _smaller_ocr_input(evidence: Evidence) -> str:
         fewer = offer("Read one line at a time", _with_keywords(evidence, _FEWER_LINES[program]))
         lines = choices(fewer, offer("Have only the long lines read by themselves", guard))
         return lines or "Cut very long lines into parts, or free some memory."
-    smaller = offer("Scale pages down, to 960 px or less", _with_keywords(evidence, _SMALLER_PAGES[program]))
+    side = _smaller_side(evidence)
+    keywords = {key: value.replace("SIDE", str(side)) for key, value in _SMALLER_PAGES[program].items()}
+    smaller = offer(f"Scale pages down, to {side} px or less", _with_keywords(evidence, keywords))
     if evidence.setup and evidence.setup.protecting and not evidence.failed_inside_a_guard and not guard:
         smaller = (
             None  # the detector is guarded, so the model that failed is another, which those keywords do not reach
         )
     lines = choices(smaller, offer("Have large pages run in tiles", guard))
     return lines or "Scale the image down before the call, or free some memory."
+
+
+def _smaller_side(evidence: Evidence) -> int:
+    """Less than the longest side that the network is known to have been given."""
+    side_flag, type_flag = (f"--{key}" for key in _SMALLER_PAGES[evidence.program])
+    command = command_of(evidence)
+    limit, default_type = command.value_of(side_flag) or "", "min" if "text_" in side_flag else "max"
+    is_upper_limit = limit.isdigit() and (command.value_of(type_flag) or default_type) == "max"
+    longest = max(evidence.shape[-2:]) if evidence.shape else int(limit) if is_upper_limit else None
+    return _USUAL_SIDE if longest is None or longest > _USUAL_SIDE else max(32, longest // 48 * 32)
 
 
 def _with_keywords(evidence: Evidence, keywords: Mapping[str, str]) -> str | None:

@@ -24,11 +24,13 @@ class RunCommand:
     """The `--set` values."""
     was_protected: bool = False
     """For a command in a log: whether it was given to `run`, and not to plain Python."""
+    variables: Sequence[str] = ()
+    """The `NAME=VALUE` words before the program, such as the choice of a card."""
 
     def with_setting(self, key: str, value: str) -> str:
         """The line to paste. The new value takes the place of an earlier one, which would otherwise win."""
         settings = {key: value} | {name: old for name, old in self.settings.items() if name != key}
-        return RunCommand(self.words, settings).line()
+        return replace(self, settings=settings).line()
 
     def with_options(self, options: Mapping[str, object], flags: Sequence[str] = OPTION_FLAGS) -> RunCommand:
         """The command with these `KEY=VALUE` words among its own. `flags` are the spellings of the flag before them.
@@ -70,7 +72,9 @@ class RunCommand:
 
     def line(self, command: str = "run") -> str:
         flags = [word for name, chosen in self.settings.items() for word in ("--set", f"{name}={chosen}")]
-        return shlex.join(["paddle-memsafe", command, *flags, *self.words])
+        pairs = (word.partition("=") for word in self.variables)
+        variables = "".join(f"{name}={shlex.quote(value)} " for name, _, value in pairs)
+        return variables + shlex.join(["paddle-memsafe", command, *flags, *self.words])
 
 
 def typed_command(text: str) -> RunCommand | None:
@@ -88,7 +92,9 @@ def launched_command(text: str) -> RunCommand | None:
 
 def _parse_line(rest: str, was_protected: bool) -> RunCommand | None:
     """`rest` follows the program's name. None if it is prose, has lost its end, or needs a shell to fill it in."""
-    rest = re.sub(r"\\\r?\n", " ", rest).replace("\\", "/")  # Python takes forward slashes on Windows too
+    rest = re.sub(r"\\\r?\n", " ", rest)
+    # A bare backslash is of a Windows path, and Python takes forward slashes there too.
+    rest = re.sub(r"('[^']*')|\\", lambda match: match[1] or "/", rest)
     rest = re.split(r"\s[12&]?>|\s[|&]|;\s", rest)[0]
     try:
         words = shlex.split(rest)

@@ -66,7 +66,8 @@ class Evidence:
         """What is known of a watched process before any error. For a kill, that is all. `words` are its `sys.argv`."""
         command = RunCommand(words) if words else None
         if setup:
-            command = RunCommand(setup.typed, setup.typed_settings) if setup.typed else None
+            typed = RunCommand(setup.typed, setup.typed_settings, variables=setup.typed_variables)
+            command = typed if setup.typed else None
         return cls(
             Shortage(DeviceKind.CPU),
             phase=step.phase if step else None,

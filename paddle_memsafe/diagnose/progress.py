@@ -32,10 +32,9 @@ _LINES = re.compile(
     r"|\[memsafe\] active for \w{1,30}: (?P<settings>[\w=, ]{1,200})"
 )
 # From a program's name to the end of its line, and of the lines that continue it. Once begun, this always matches.
-# A `run` after a colon is one that a fix of ours offered, and not one that was typed.
-_COMMAND_LINE = re.compile(
-    r"(?:python[0-9.ex]{0,9}|(?<!: )paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?"
-)
+_COMMAND_LINE = re.compile(r"(?:python[0-9.ex]{0,9}|paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?")
+_VARIABLES_BEFORE = re.compile(r"(?:(?<![^\s$!#>])[A-Z][A-Za-z_0-9]*=[\w.,:/-]* +)*$")
+_LOOK_BACK = 300
 _LONGEST_COMMAND = 4000
 _COMMANDS_TRIED = 100
 
@@ -100,9 +99,16 @@ class Progress:
 
 def _last_command(text: str) -> RunCommand | None:
     """`typed_command` gets one whole, short line at a time. Its time on a long one grows with each "python" in it."""
-    lines = [line[-_LONGEST_COMMAND:] for line in _COMMAND_LINE.findall(text) if line.endswith("\n") and ".py" in line]
-    whole = (line for line in reversed(lines[-_COMMANDS_TRIED:]) if not line.endswith(("\\\n", "\\\r\n")))
-    return next(filter(None, map(typed_command, whole)), None)
+    matches = [match for match in _COMMAND_LINE.finditer(text) if match[0].endswith("\n") and ".py" in match[0]]
+    for match in reversed(matches[-_COMMANDS_TRIED:]):
+        before = text[max(0, match.start() - _LOOK_BACK) : match.start()].rpartition("\n")[2]
+        variables = _VARIABLES_BEFORE.findall(before)[0]
+        # A `run` after a colon is one that a fix of ours offered, and not one that was typed.
+        is_offered = match[0].startswith("paddle-memsafe") and before.removesuffix(variables).endswith(": ")
+        is_whole = not match[0].endswith(("\\\n", "\\\r\n"))
+        if is_whole and not is_offered and (command := typed_command(match[0][-_LONGEST_COMMAND:])):
+            return replace(command, variables=variables.split())
+    return None
 
 
 def has_progress(text: str) -> bool:

@@ -71,7 +71,7 @@ def with_options(evidence: Evidence, options: Mapping[str, object]) -> str | Non
     flags = _OPENMMLAB_FLAGS if is_openmmlab else OPTION_FLAGS
     if all((command.option(key, flags) or "").lower() == str(value).lower() for key, value in options.items()):
         return None
-    if any(word.startswith("Global.mode=") for word in command.words):
+    if _is_paddlex(command):
         if options.keys() <= _SAME_IN_PADDLEX.keys():  # PaddleX takes one word after each -o, and the last wins
             added = [word for key, value in options.items() for word in ("-o", f"{_SAME_IN_PADDLEX[key]}={value}")]
             return replace(command, words=[*command.words, *added]).line()
@@ -91,6 +91,8 @@ def with_flags(evidence: Evidence, flags: Mapping[str, str]) -> str | None:
     def is_given(flag: str, values: str) -> bool:
         return command.value_of(flag) == values.split()[0] if values else flag in command.words
 
+    if _is_paddlex(command):  # which takes no flag of the trainer's
+        return None
     if all(is_given(flag, values) for flag, values in flags.items()):
         return None
     for flag, values in flags.items():
@@ -118,6 +120,10 @@ def command_of(evidence: Evidence) -> RunCommand:
         return RunCommand([f"tools/{name}.py", "--config", "CONFIG"])
     validates = name == "train" and "_eval_with_loader" in frames  # PaddleDetection does so only on request
     return RunCommand([f"tools/{name}.py", "-c", "CONFIG", *(["--eval"] if validates else [])])
+
+
+def _is_paddlex(command: RunCommand) -> bool:
+    return any(word.startswith("Global.mode=") for word in command.words)
 
 
 def is_paddleocr_command(evidence: Evidence) -> bool:

@@ -12,9 +12,10 @@ import psutil
 
 from ..diagnose.commands import RunCommand
 
-__all__ = ["command_environment", "run_command", "users_command"]
+__all__ = ["command_environment", "run_command", "users_command", "with_own_card"]
 
 _VARIABLE = "PADDLE_MEMSAFE_COMMAND"
+_CARDS = "CUDA_VISIBLE_DEVICES"
 _LAUNCHERS = {"paddle.distributed.launch", "torch.distributed.launch", "torch.distributed.run"}
 _LONGEST = 8_000  # characters. A variable has a lower size limit than a command line, which may list thousands of files
 
@@ -47,9 +48,24 @@ def _python_command() -> RunCommand | None:
     except psutil.Error:
         return None
     start = next((index for index, word in enumerate(words) if word == "-m" or os.path.isfile(word)), None)
-    return None if start is None else _shortened(RunCommand(words[start:]))
+    return None if start is None else _shortened(with_own_card(RunCommand(words[start:])))
 
 
 def _shortened(command: RunCommand) -> RunCommand:
     is_too_long = len(json.dumps(command.words)) > _LONGEST
-    return replace(command, words=[*command.words[:2], "..."]) if is_too_long else command
+    if not is_too_long:
+        return command
+    script = command.words[:2] if command.words[0] == "-m" else command.words[:1]
+    return replace(command, words=[*script, "ARGUMENTS"])
+
+
+def with_own_card(command: RunCommand) -> RunCommand:
+    """A card that was chosen for this command is part of it. One that a scheduler gave the whole shell is not."""
+    chosen = os.environ.get(_CARDS)
+    try:
+        is_own = (
+            chosen is not None and os.name == "posix" and psutil.Process(os.getppid()).environ().get(_CARDS) != chosen
+        )
+    except psutil.Error:
+        return command
+    return replace(command, variables=[f"{_CARDS}={chosen}"]) if is_own else command

@@ -117,6 +117,7 @@ class Setup:
     """What the user gave Python, or `run`, to start it all. Empty in a notebook or at Python's prompt."""
     typed_settings: Mapping[str, str] = field(default_factory=dict)
     """The `--set` values of `run`."""
+    typed_variables: Sequence[str] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "typed": masked_words(self.typed)}
@@ -140,6 +141,7 @@ class Setup:
             texts("config"),
             list(map(str, line["typed"])),
             texts("typed_settings"),
+            list(map(str, line["typed_variables"])),
         )
 
 

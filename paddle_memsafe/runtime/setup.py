@@ -44,6 +44,7 @@ def setup_of(runtime: Runtime, settings: Settings | None = None) -> Setup:
         config=runtime.state(TrainerConfig).values,
         typed=list(command.words) if command else [],
         typed_settings=command.settings if command else {},
+        typed_variables=list(command.variables) if command else [],
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 
 import pytest
 
@@ -58,6 +59,7 @@ def test_paddlex_gets_its_own_key_and_a_flag_for_each(explained):
     typed = "main.py -c det.yaml -o Global.mode=train -o Global.device=gpu:0"
     log = first_steps(f"python {typed}").replace("in <module>", "in main")
     assert f"paddle-memsafe run {typed} -o Train.batch_size=4" in commands_in(explained(log))
+    assert "--amp" not in explained(log)["fix"]
 
 
 def test_a_script_that_starts_the_trainer_gets_no_option(explained):
@@ -127,7 +129,20 @@ def test_flags_of_an_inference_script(explained):
     frames = trace("tools/infer/predict_system.py <module>", "tools/infer/predict_det.py predict")
     smaller = f"paddle-memsafe run {typed} --det_limit_side_len=960 --det_limit_type=max"
     assert commands_in(explained(f"python {typed} --det_limit_side_len 4000\n{frames}{LARGE}"))[0] == smaller
-    assert "Scale pages down" not in explained(f"{smaller}\n{frames}{LARGE}")["fix"]
+    assert commands_in(explained(f"{smaller}\n{frames}{LARGE}"))[0] == smaller.replace("960", "640")
+
+
+def test_the_choice_of_a_card_and_a_quoted_backslash_stay(explained):
+    fix = explained(first_steps("$ CUDA_VISIBLE_DEVICES=3 python tools/train.py -c job.yml -o 'k=\\d+'"))["fix"]
+    assert "CUDA_VISIBLE_DEVICES=3 paddle-memsafe run tools/train.py -c job.yml -o 'k=\\d+' TrainReader" in fix
+
+
+def test_a_live_fix_keeps_the_choice_of_a_card(tmp_path):
+    refused = "raise paddle_memsafe.BudgetError('no', device='cpu', needed=2, budget=1, refusal='not-allowed')"
+    (tmp_path / "s.py").write_text(f"import paddle_memsafe\nwith paddle_memsafe.watch(): {refused}")
+    shell = "import os, subprocess, sys; subprocess.run(sys.argv[1:], env={**os.environ, 'CUDA_VISIBLE_DEVICES': '3'})"
+    run = python("-c", shell, sys.executable, *CLI, "run", "s.py", cwd=tmp_path)
+    assert "Fix: CUDA_VISIBLE_DEVICES=3 paddle-memsafe run --set oversize=auto s.py" in run.err
 
 
 SERVICE = """

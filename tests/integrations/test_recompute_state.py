@@ -146,7 +146,13 @@ class ReadsItsStatistics(nn.Layer):
         return self.conv(self.dropout(x) + self.conv[1]._variance.reshape([3, 1, 1]))
 
 
+def with_gradient_hook(block):
+    block.conv[0].weight.register_hook(lambda gradient: gradient * 0.5)
+    return 1.0
+
+
 BLOCKS = {
+    "a gradient hook": lambda: Scaled(with_gradient_hook),
     "running statistics": ReadsItsStatistics,
     "an inherited forward": lambda: InheritsNoise(None),
     "a helper": lambda: Scaled(lambda block: jitter()),
@@ -187,6 +193,25 @@ def train(build, is_on, batches=None, before_backward=lambda model: None):
         optimizer.clear_grad()
     weights = b"".join(value.numpy().tobytes() for value in model.state_dict().values())
     return (weights, np.random.rand(), random.random(), float(paddle.rand([1]))), held
+
+
+class FillsAList(nn.Layer):
+    """As CenterNet's neck does."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = conv_bn(3, 3)
+
+    def forward(self, maps):
+        maps[0] = self.conv(maps[0])
+        return maps[0]
+
+
+def test_a_block_that_changes_the_list_that_it_is_given():
+    def build():
+        return Lambda(lambda x, inner, *others: inner([x]), FillsAList(), *(conv_bn(3, 3) for _ in range(8)))
+
+    assert train(build, True)[0] == train(build, False)[0]
 
 
 def warnings_in(capsys):

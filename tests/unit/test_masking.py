@@ -13,7 +13,8 @@ SECRET = "Zq81x-77"
 @pytest.mark.parametrize(
     "words",
     ["--token {}", "--token={}", "--hf-token {}", "--apiKey {}", "--key {}", "--sk {}", "-o wandb.api_key={}",
-     "-o Global.password={}", "AWS_SECRET_ACCESS_KEY={}", "--client_secret {}"],
+     "-o Global.password={}", "AWS_SECRET_ACCESS_KEY={}", "--client_secret {}",
+     "-o wandb.key={}", "--openai_key {}", "--api_keys {}"],
 )  # fmt: skip
 def test_a_named_value(words, secret):
     command = ["x.py", *(word.format(secret) for word in words.split()), "--lr", "3"]
@@ -29,7 +30,10 @@ def test_a_named_value(words, secret):
         ("https://example.invalid/a.jpg?X-Amz-Signature={}", "https://example.invalid/a.jpg?X-Amz-Signature=MASKED"),
         ("wandb={{project: p, api_key: {}}}", "wandb={project: p, api_key: MASKED}"),
         ('{{"password": "{}"}}', '{"password": "MASKED"}'),
-        ("Authorization: Bearer {}", "Authorization: MASKED"),
+        ("rtsp://me@example.invalid:a/{}@example.invalid", "rtsp://me@example.invalid:MASKED@example.invalid"),
+        ('{{"password": "ab,{}"}}', '{"password": "MASKED"}'),
+        ("Cookie: a=1; session={}", "Cookie: MASKED"),
+        ("Authorization: Token {}", "Authorization: MASKED"),
     ],
 )
 def test_a_secret_inside_a_word(word, expected):
@@ -40,6 +44,7 @@ def test_a_secret_inside_a_word(word, expected):
 def test_ordinary_options_stay():
     line = (
         "tools/infer_kie_token_ser.py --use_token --lr 3 --max_tokens 512 --tokenizer bert --task det --mask m.png "
+        "--max_token 512 --num_pass 10 --pad_token PAD --no-auth data --classes stamp=0,signature=1,text=2 "
         "-o use_token=true sort_key=area Loss.key=head_out keypoint=17 bypass=1 weights=https://example.invalid:80/a"
     )
     assert (masked(line), masked_words(line.split())) == (line, line.split())

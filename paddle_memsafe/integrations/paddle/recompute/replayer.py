@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from ....guards.bands.arguments import Arguments
+from ....guards.bands.arguments import Arguments, leaves
 from ....runtime import current, report_unprotected
 from ....terms import Guard
 from ...random_streams import RandomStreams
@@ -67,6 +67,7 @@ class Replayer:
 
         replay = Replay(block.layer, forward, call, self._count_saving)
         saved: list[Saved] = []
+        given = leaves(call)
 
         def pack(tensor: Any) -> Saved:
             saved.append(Saved(replay, tensor))
@@ -80,6 +81,9 @@ class Replayer:
             replay.prepare_to_undo()
         try:
             output, side_effect = _watched(block, replay, first_run)
+            if list(map(id, leaves(call))) != list(map(id, given)):
+                side_effect = side_effect or "it changes a list that it is given"
+            del given
             block.note_call(side_effect)
             sizes = {entry.tensor.data_ptr(): size_in_bytes(entry.tensor) for entry in saved if not entry.is_weight}
             replay.bytes = sum(sizes.values())

@@ -34,6 +34,7 @@ _PLAIN = (int, float, complex, str, bytes, type(None), np.generic, CodeType)
 _NOT_STATE = (logging.Logger, logging.Handler, io.IOBase, threading.Thread, random.SystemRandom)
 # What these hold is no Python object, so they are compared by value.
 _BY_VALUE = (np.ndarray, bytearray, array.array, random.Random, np.random.RandomState, np.random.Generator)
+_ADDS_A_HOOK = {"register_hook", "_register_grad_hook", "_register_backward_hook"}  # which Paddle keeps out of sight
 _MEMOISED = type(functools.lru_cache(abs))
 
 
@@ -118,6 +119,8 @@ class Reachable:
         if _is_library(function.__globals__.get("__name__")):
             return
         names = _names_in(function.__code__)
+        if names & _ADDS_A_HOOK:
+            self.obstacle = "it adds a gradient hook, which a second run would add again"
         imported = [sys.modules[name] for name in names if name in sys.modules]  # by an import inside the function
         namespaces = [function.__globals__, *(vars(each) for each in imported if _is_users_module(each))]
         for namespace in namespaces:  # which grows

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 
@@ -28,6 +29,7 @@ __all__ = [
 ]
 
 FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
+_DETECTOR_FRAME = re.compile(r"predict_det\.py|text_detection")
 _USUAL_SIDE = 960
 _SMALLER_PAGES = {
     Program.OCR_API: {"det_limit_side_len": "SIDE", "det_limit_type": "max"},
@@ -221,10 +223,8 @@ def _smaller_ocr_input(evidence: Evidence) -> str:
     side = _smaller_side(evidence)
     keywords = {key: value.replace("SIDE", str(side)) for key, value in _SMALLER_PAGES[program].items()}
     smaller = offer(f"Scale pages down, to {side} px or less", _with_keywords(evidence, keywords))
-    if evidence.setup and evidence.setup.protecting and not evidence.failed_inside_a_guard and not guard:
-        smaller = (
-            None  # the detector is guarded, so the model that failed is another, which those keywords do not reach
-        )
+    if evidence.setup and evidence.frames and not _DETECTOR_FRAME.search(evidence.frames):
+        smaller = None  # the model that failed is another, which those keywords do not reach
     lines = choices(smaller, offer("Have large pages run in tiles", guard))
     return lines or "Scale the image down before the call, or free some memory."
 

@@ -4,8 +4,10 @@ import json
 import re
 import shlex
 
+import numpy as np
 import pytest
 
+from paddle_memsafe.integrations.dry_run.session import as_tensors
 from paddle_memsafe.sizes import GIB, MIB
 from tests.support import det_project, dry_run_models
 from tests.support.process import CLI, python
@@ -73,3 +75,14 @@ def test_training_figures_outlive_a_failed_evaluation(tmp_path, statement, reaso
     assert (output["eval"], output["not_examined"]) == (None, ["evaluation"])
     assert output["verdict"].startswith("The dry run could not finish")
     assert reason in only(output, "unsupported")["message"]
+
+
+def test_a_collated_tuple_reaches_the_model_as_a_loader_hands_it_out():
+    import paddle
+
+    def collate(samples):
+        return np.zeros((1, 3), "float32"), np.ones(1, "int64")
+
+    real = next(iter(paddle.io.DataLoader([0], collate_fn=collate)))
+    ours = as_tensors(collate([0]))
+    assert (type(ours), [part.shape for part in ours]) == (type(real), [part.shape for part in real])

@@ -58,6 +58,7 @@ def as_tensors(batch: Any) -> Any:
     def is_numeric(value: Any) -> bool:
         return isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
 
+    batch = list(batch) if isinstance(batch, tuple) else batch  # a loader does so, and some models rely on it
     return with_leaves(batch, [paddle.to_tensor(value) if is_numeric(value) else value for value in leaves(batch)])
 
 

@@ -46,6 +46,9 @@ def diagnose_log(digest: LogDigest) -> list[Finding]:
     """At most one finding for each way that the log shows memory failing, and one for a leak."""
     at_end = _evidence_at_end(digest)
     if digest.failure:
+        progress = digest.failure.progress
+        if not progress.settings and progress.command == digest.progress.command:
+            progress.settings = digest.progress.settings  # standard error may have been put after the output
         evidence = _evidence_of(digest.failure)
         leak = logged_leak(digest.failure.progress.memory, evidence)
         findings = [explain_shortage(replace(evidence, leak=leak))]

@@ -296,6 +296,8 @@ class Recorder:
     def _analyse(self, now: float) -> None:
         self._find_card()
         boundaries, self._unanalysed = self._unanalysed, []
+        if not boundaries:
+            return
         worker_bytes = self._system.latest.get(Series.WORKERS, 0)
         seconds, file_bytes = now - self._analysed_at, self._steps.file_bytes()
         for finding in self._analyzer.analyse(boundaries, seconds, worker_bytes, file_bytes):

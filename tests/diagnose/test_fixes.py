@@ -31,7 +31,7 @@ def paste(folder, command):
     program, *words = shlex.split(command)
     assert program == "paddle-memsafe"
     run = python(*CLI, *words, cwd=folder, cap=3 * GIB, timeout=300)
-    assert not (folder / "out/memsafe").exists()
+    assert ((folder / "out/memsafe").exists(), "watching failed" in run.err) == (False, False)
     return run
 
 

@@ -13,7 +13,7 @@ class Block(nn.Layer):
 
     def forward(self, x):
         x = self.mix(x)
-        for _ in range(5):
+        for _ in range(3):
             x = nn.functional.relu(x)
         return x
 
@@ -26,7 +26,7 @@ class Wide(nn.Layer):
 
     def __init__(self):
         super().__init__()
-        self.blocks = nn.Sequential(*(Block() for _ in range(6)))
+        self.blocks = nn.Sequential(*(Block() for _ in range(10)))
 
     def load_meanstd(self, transforms):
         """The trainer calls this."""

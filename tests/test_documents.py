@@ -54,6 +54,7 @@ def test_no_command_is_left_out():
     assert others == ["pip install .", "python scripts/bootstrap.py demo", "python scripts/bootstrap.py test"]
 
 
+@pytest.mark.slow
 def test_the_commands(checkout):
     runs = [shell(command, checkout) for command in commands() if command.startswith("paddle-memsafe")]
     assert [run.returncode for run in runs] == [0, 0, 0, 0, 1]

@@ -25,6 +25,7 @@ def files_in(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
+@pytest.mark.slow
 def test_the_predicted_peak_and_the_suggested_batch_of_a_text_detector(tmp_path):
     pages = [(128, 256)] * 64  # enough batches to fill the loader's queue, which the prediction counts
     ocr_project.write_config(
@@ -74,6 +75,7 @@ def test_a_photo_that_a_text_detector_cannot_evaluate(tmp_path, mode, severity):
 
 
 @pytest.mark.parametrize("paste", ["off", "rle"])
+@pytest.mark.slow
 def test_masks_pasted_on_a_photo(project, tmp_path, paste):
     photos = write_shapes(tmp_path / "val", [(128, 192), det_project.PHOTO], seed=1)
     det_project.write_config(project, tmp_path, photos, RPNHead=det_project.HUNDRED_DETECTIONS["RPNHead"], worker_num=1)
@@ -89,6 +91,7 @@ def test_masks_pasted_on_a_photo(project, tmp_path, paste):
         assert finding["bytes"] == pytest.approx(100 * 80 * 2848 * 4288, rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_batches_of_the_trainers_own_loader_are_not_counted(project, tmp_path):
     det_project.write_config(project, tmp_path, write_shapes(tmp_path / "val", [(128, 192)]))
     words = [det_project.TOOL, "train", "-c", "job.yml", "-o"]

@@ -22,6 +22,7 @@ def dry_run(folder, *words, status):
     return json.loads(run.out), run
 
 
+@pytest.mark.slow
 def test_yolox_is_measured_at_its_largest_size_and_the_fix_scales_its_rate(tmp_path):
     dry_run_models.write_yolox(tmp_path)
     options = ["TrainReader.batch_size=100", "LearningRate.base_lr=0.0001", "TrainDataset.repeat=25"]

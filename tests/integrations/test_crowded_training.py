@@ -68,6 +68,7 @@ def test_scan_prices_what_bounded_targets_leave(crowded, parts, size, options):
 
 
 @pytest.mark.trainer
+@pytest.mark.slow
 def test_stock_runs_out_and_is_saved_and_the_fix_resumes(crowded):
     earlier = crowded / "out/job/memsafe_rescue.pdparams"
     earlier.parent.mkdir(parents=True)

@@ -82,7 +82,9 @@ def test_a_refusal_names_the_file_and_the_predictor_works_afterwards(ocr, tmp_pa
     with pytest.raises(BudgetError, match=r"large\.png"):
         ocr.ocr("large.png")
     finding = only(as_json("report", tmp_path), "oom")
-    assert (finding["sample"], "run --set oversize=auto " in finding["fix"]) == ("large.png", True)
+    # Python's prompt has no command to repeat, and nor has a worker of pytest's.
+    fixes = ("run --set oversize=auto ", 'enable(oversize="auto")')
+    assert (finding["sample"], any(fix in finding["fix"] for fix in fixes)) == ("large.png", True)
     assert len(read(ocr, np.asarray(sparse_text_page((300, 600), 3)))) == 3
 
 
@@ -201,6 +203,7 @@ def test_another_back_end_runs_as_stock_with_one_warning(ocr, monkeypatch, capsy
 @pytest.mark.parametrize(
     ("api", "size", "mebibytes"), [(2, (2400, 3200), 1060), pytest.param(3, (1600, 2080), 550, marks=NEEDS_PADDLE_3)]
 )
+@pytest.mark.slow
 def test_running_out_all_the_same(tmp_path, api, size, mebibytes):
     """Stock fails first, in the same process. The budget is too hopeful, so the guard runs out too, and tries again.
 

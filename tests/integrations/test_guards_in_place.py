@@ -1,8 +1,8 @@
 """The toolkit knows which guards are in place. It says so when one is not, and offers none that could not help."""
 
-import importlib.util
 import json
 import shutil
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import pytest
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.trainer
 
 def fork_of(package, folder, file, change):
     """A copy of an installed package in which `change` has edited one file. Returns the environment that imports it."""
-    source = Path(importlib.util.find_spec(package).origin).parent
+    source = Path(PathFinder.find_spec(package).origin).parent  # other tests leave stand-ins in `sys.modules`
     copy = folder / "fork" / package
     shutil.copytree(
         source,
@@ -66,6 +66,7 @@ assert deployed.reader(3)(page)
 """
 
 
+@pytest.mark.slow
 def test_paddlex_with_its_detector_renamed(tmp_path):
     renamed = replacing("class TextDetRunnerPredictor(", "class Finder(")
     env = fork_of("paddlex", tmp_path, "inference/models/text_detection/predictor.py", renamed)

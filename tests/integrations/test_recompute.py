@@ -194,6 +194,7 @@ def saved_weights(folder):
     return weights, report["ranks"][0]["peaks"]["cpu"]
 
 
+@pytest.mark.slow
 def test_a_text_detector(tmp_path):
     net, settings = {"name": "V5", "size": "mobile"}, {"epoch_num": 1, "eval_batch_step": [100, 100], "seed": 1}
     ocr_project.write_config(tmp_path, train=[(64, 160)] * 20, net=net, Global=settings)

@@ -79,7 +79,7 @@ def test_the_host_is_not_measured_for_another_device(monkeypatch, capsys, device
     monkeypatch.setattr(paddle, "get_device", lambda: device)
     assert current_memory().device == "gpu"
     assert peak_of(lambda: layer(floats(8 * MIB))) is None
-    assert "set memsafe.budget" in capsys.readouterr().err
+    assert "cannot be measured, so each input is tried whole" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

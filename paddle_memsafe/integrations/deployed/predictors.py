@@ -24,6 +24,7 @@ from ...shortages import shortage_of
 from ...sizes import MIB
 from ...terms import DeviceKind, Series
 from ..paddle.measuring import peak_of
+from .exported import Engine, ExportedModel
 
 __all__ = ["Predictor", "RunModel", "predictor_for"]
 
@@ -35,11 +36,15 @@ _NEAR_THE_LIMIT = 512  # bytes a pixel: a light detector's cost, with the holes 
 
 
 class Predictor:
-    """`native` is Paddle's predictor, and `device` a name such as `cpu` or `gpu:1`."""
+    """`native` is Paddle's predictor, and `device` a name such as `cpu` or `gpu:1`.
 
-    def __init__(self, native: Any, device: str) -> None:
+    Without an `engine`, it cannot run in bands.
+    """
+
+    def __init__(self, native: Any, device: str, engine: Engine | None) -> None:
         import paddle
 
+        self.exported = ExportedModel(engine) if engine else None
         self._native = weakref.ref(native)
         self._allocator = Allocator(paddle, device)
         self._lock = threading.RLock()  # Paddle's predictor keeps its inputs and outputs in itself
@@ -183,6 +188,6 @@ class _Leftovers:
         return self._own.rss() + max((predictor.gpu_reserved() for predictor in predictors), default=0)
 
 
-def predictor_for(native: Any, device: str) -> Predictor:
+def predictor_for(native: Any, device: str, engine: Callable[[], Engine | None]) -> Predictor:
     known = current().state(_Leftovers).by_native
-    return known.get(native) or known.setdefault(native, Predictor(native, device))
+    return known.get(native) or known.setdefault(native, Predictor(native, device, engine()))

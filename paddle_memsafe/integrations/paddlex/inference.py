@@ -10,8 +10,9 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from ...runtime.service import service
 from ...scan.frontends.ppocr.transforms import det_resize_for_test
 from ...terms import Protection
 from ..deployed.detection import detect, limited_resize, scaled_down
+from ..deployed.exported import Engine
 from ..deployed.predictors import Predictor, RunModel, predictor_for
 from ..deployed.recognition import recognise
 from ..deployed.turns import turn_on
@@ -40,8 +42,45 @@ def _predictor_of(runner: Any) -> Predictor | None:
     elif str(options.get("run_mode")).startswith("trt"):
         _report_back_end("TensorRT")
     else:
-        return predictor_for(runner.predictor, f"{options.get('device_type') or 'cpu'}:{options.get('device_id') or 0}")
+        device = f"{options.get('device_type') or 'cpu'}:{options.get('device_id') or 0}"
+        return predictor_for(runner.predictor, device, lambda: _engine(runner, options))
     return None
+
+
+def _engine(runner: Any, options: Mapping[str, Any]) -> Engine | None:
+    device = options.get("device_type") or "cpu"
+    if device not in ("cpu", "gpu"):
+        return None
+    stem = Path(runner.model_dir, runner.model_file_prefix).absolute()
+    program = Path(f"{stem}.json") if Path(f"{stem}.json").exists() else Path(f"{stem}.pdmodel")
+    return Engine(program, Path(f"{stem}.pdiparams"), device == "cpu", functools.partial(_new_config, dict(options)))
+
+
+def _new_config(options: Mapping[str, Any], program: str, weights: str) -> Any:
+    """A runner does not keep its `Config`, so one is made again from its options."""
+    from paddle import inference
+
+    config, mode = inference.Config(program, weights), str(options.get("run_mode"))
+    if options.get("device_type") == "gpu":
+        precision = inference.PrecisionType.Half if mode == "paddle_fp16" else inference.PrecisionType.Float32
+        config.exp_disable_mixed_precision_ops({"feed", "fetch"})
+        config.enable_use_gpu(100, options.get("device_id") or 0, precision)
+    else:
+        config.set_cpu_math_library_num_threads(options.get("cpu_threads", 10))
+    if "mkldnn" in mode:
+        config.enable_mkldnn()
+        config.set_mkldnn_cache_capacity(1)
+        if "bf16" in mode:
+            config.enable_mkldnn_bfloat16()
+    else:
+        config.disable_mkldnn()
+    config.enable_new_ir(options.get("enable_new_ir", True))
+    config.enable_new_executor()
+    config.set_optimization_level(3)
+    config.enable_memory_optim()
+    for name in options.get("delete_pass") or ():
+        config.delete_pass(name)
+    return config
 
 
 def _report_back_end(name: str) -> None:

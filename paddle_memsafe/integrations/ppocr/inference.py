@@ -6,6 +6,7 @@ import copy
 import functools
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ...runtime.service import service
 from ...scan.frontends.ppocr.transforms import det_resize_for_test
 from ...terms import Protection
 from ..deployed.detection import detect, limited_resize
+from ..deployed.exported import Engine
 from ..deployed.predictors import Predictor, RunModel, predictor_for
 from ..deployed.recognition import recognise
 from ..deployed.turns import in_turn
@@ -50,12 +52,29 @@ def _predictor_of(model: Any) -> Predictor | None:
             "If memory runs out, lower det_limit_side_len, with det_limit_type set to max.",
         )
         return None
+    return _predictor_for(model.predictor, config, getattr(model, "args", None))
+
+
+def _predictor_for(native: Any, config: Any, args: Any) -> Predictor:
     if config.use_gpu():
-        return predictor_for(model.predictor, f"gpu:{config.gpu_device_id()}")
-    is_other_device = config.use_xpu() or any(
-        getattr(getattr(model, "args", None), f"use_{name}", 0) for name in _OTHER_DEVICES
-    )
-    return predictor_for(model.predictor, "npu" if is_other_device else "cpu")
+        return predictor_for(native, f"gpu:{config.gpu_device_id()}", lambda: _engine(config))
+    if config.use_xpu() or any(getattr(args, f"use_{name}", 0) for name in _OTHER_DEVICES):
+        return predictor_for(native, "npu", lambda: None)
+    return predictor_for(native, "cpu", lambda: _engine(config))
+
+
+def _engine(config: Any) -> Engine:
+    from paddle import inference
+
+    def new_config(program: str, weights: str) -> Any:
+        copied = inference.Config(config)
+        copied.set_model(program, weights)
+        for name in set(copied.pass_builder().all_passes()).difference(config.pass_builder().all_passes()):
+            copied.delete_pass(name)
+        return copied
+
+    files = Path(config.prog_file()).absolute(), Path(config.params_file()).absolute()
+    return Engine(*files, is_on_cpu=not config.use_gpu(), new_config=new_config)
 
 
 def _run_model(model: Any, x: np.ndarray) -> list[np.ndarray]:
@@ -223,7 +242,11 @@ def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: An
         return create(config)
 
     with temporary_attr(inference, "create_predictor", create_with_small_cache):
-        return stock(args, mode, *more, **kwargs)
+        created = stock(args, mode, *more, **kwargs)
+    native, *_, config = created
+    if mode == "det" and config is not None and not config.tensorrt_engine_enabled():
+        _predictor_for(native, config, args)  # now, while its files are those that it was loaded from
+    return created
 
 
 def _model_patches(detector: str, recogniser: str, classifier: str, system: str, optional: bool) -> list[Patch]:

@@ -1,0 +1,16 @@
+"""Runs an exported model in bands. Its program is cut into pieces, and each piece runs in a small predictor of its own.
+
+| Module | Answers |
+|---|---|
+| `program`, with `pdmodel` and `pir` for the two formats | Which operations does the model have? |
+| `weights` | Where in the model's second file is each weight? |
+| `roles` | Which operations are known, and which rows do they read? |
+| `pieces` | Which operations run together, so that the engine can still fuse them? |
+| `runners` | Runs one piece |
+| `model` | Builds the graph for one input, and hands it to the band engine |
+"""
+
+from .model import ExportedModel
+from .runners import Engine
+
+__all__ = ["Engine", "ExportedModel"]

@@ -1,4 +1,7 @@
-"""Exact evaluation in bands, with stock beside it: bytes a pixel, time, and the difference in the output.
+"""Exact evaluation in bands, with stock and tiles beside it: bytes a pixel, time, and the difference in the output.
+
+The least budget is found, not given: it grows from almost nothing to what each refusal asks for. Time is measured in a
+budget of twice the target. Sizes count the input and the output.
 
 Name cases to run only those. With PADDLEOCR or PADDLESEG set to a checkout, its networks are added.
 `photo` is not run by default: it evaluates a 13 MP photo with the server detector under an 8 GiB cap.
@@ -21,6 +24,7 @@ from tests.support.process import ROOT, python
 
 MAX_TIME = 1.3
 MAX_DIFFERENCE = 1e-4
+MAX_PLANNING_SECONDS = 10
 
 
 class Case(NamedTuple):
@@ -31,10 +35,10 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "mobile": Case(2048, 110),
-    "server": Case(1408, 450),
-    "PP-OCRv5_mobile_det": Case(2048, 110, "PADDLEOCR"),
-    "PP-OCRv5_server_det": Case(1408, 450, "PADDLEOCR"),
+    "mobile": Case(2048, 60),
+    "server": Case(1408, 150),
+    "PP-OCRv5_mobile_det": Case(2048, 60, "PADDLEOCR"),
+    "PP-OCRv5_server_det": Case(1408, 150, "PADDLEOCR"),
     "UNet": Case(1024, 1400, "PADDLESEG"),
     "PPLiteSeg": Case(2048, 130, "PADDLESEG"),
 }
@@ -66,43 +70,77 @@ def measure(name):
     import paddle
 
     import paddle_memsafe
-    from paddle_memsafe.guards.bands.arguments import leaves
+    from paddle_memsafe.guards.arguments import leaves
+    from paddle_memsafe.guards.tiles import run_tiled
+    from paddle_memsafe.integrations.paddle.bands import tracer
     from paddle_memsafe.probes.allocator import Allocator
     from tests.support.networks import calibrated
 
-    def timed():
-        began = time.perf_counter()
-        output = leaves(network(x))[0]
-        return output, time.perf_counter() - began, (allocator.peaks()["cpu"] - start) / side**2
+    def timed(run):
+        """Processor time, since other work on the machine would blur the ratios."""
+        began = time.process_time()
+        return leaves(run())[0], time.process_time() - began
+
+    def peak():
+        return (allocator.peaks()["cpu"] - start) / side**2
+
+    def timed_plan(*args, stock=tracer.plan):
+        began = time.process_time()
+        try:
+            return stock(*args)
+        finally:
+            planning.append(time.process_time() - began)
+
+    def difference(output):
+        return float(np.abs(output - stock).max() / np.ptp(stock))
 
     paddle.seed(0)
     paddle.set_grad_enabled(False)
     side, allocator, network = CASES[name].side, Allocator.find(), calibrated(build(name), (64, 64))
+    start, planning, tracer.plan = allocator.sizes()["cpu"], [], timed_plan
     x = paddle.randn([1, 3, side, side])
-    start = allocator.sizes()["cpu"]
-    paddle_memsafe.protect(network, budget=CASES[name].bytes_per_pixel * side**2)
-    first_seconds = timed()[1]
-    ours, seconds, size = timed()
-    ours = ours.numpy().copy()  # Paddle counts the array that `numpy` makes
+    budget, given = 16 << 20, 12 * side**2
+    while True:
+        try:
+            tightest = np.array(timed(lambda: paddle_memsafe.protect(network, budget=budget)(x))[0])  # noqa: B023
+            break
+        except paddle_memsafe.BudgetError as error:
+            budget = int(1.01 * error.needed)
+    result = {"least": max(peak(), (budget + given) / side**2)}
     paddle_memsafe.disable()
-    stock, stock_seconds, stock_size = timed()
-    difference = float(np.abs(ours - stock.numpy()).max() / np.ptp(ours))
-    print("RESULT", json.dumps([stock_size, size, stock_seconds, seconds, first_seconds, difference]))
+    planning.clear()
+    budget = 2 * CASES[name].bytes_per_pixel * side**2 - given
+    ours, result["seconds"] = timed(lambda: paddle_memsafe.protect(network, budget=budget)(x))
+    ours = np.array(ours)  # Paddle counts the array that `numpy` makes
+    paddle_memsafe.disable()
+    stock, result["stock_seconds"] = timed(lambda: network(x))
+    stock, result["stock"] = np.array(stock), peak()
+    result.update(difference=max(difference(ours), difference(tightest)), planning=sum(planning))
+    if CASES[name].checkout != "PADDLESEG":
+
+        def predict(rows, columns):
+            return {0: np.array(leaves(network(x[:, :, rows, columns]))[0])}
+
+        tile = max(320**2, int(budget / result["stock"]))  # smaller tiles would be mostly overlap
+        tiled, seconds = timed(lambda: run_tiled(predict, (side, side), tile))
+        result["tiles"] = f"{seconds / result['stock_seconds']:.2f}x, differs by {difference(tiled):.1g}"
+    print("RESULT", json.dumps(result))
 
 
 def compare(name):
     case = CASES[name]
-    run = python("-m", "benchmarks.bands", "--measure", name, cwd=ROOT, cap=16 * GIB, timeout=3000)
-    stock_size, size, stock_seconds, seconds, first_seconds, difference = run.result
+    found = python("-m", "benchmarks.bands", "--measure", name, cwd=ROOT, cap=16 * GIB, timeout=3000).result
+    ratio = found["seconds"] / found["stock_seconds"]
     row = [
         f"{name}, {case.side}x{case.side}",
-        f"{stock_size:,.0f} to {size:,.0f} (at most {case.bytes_per_pixel})",
-        f"{seconds / stock_seconds:.2f}x of {stock_seconds:.0f} s",
-        f"{first_seconds:.0f} s",
-        f"{difference:.1g}",
+        f"{found['stock']:,.0f} to {found['least']:,.0f} (at most {case.bytes_per_pixel})",
+        f"{ratio:.2f}x of {found['stock_seconds']:.0f} s",
+        f"{found['planning']:.1f} s",
+        f"{found['difference']:.1g}",
+        found.get("tiles", ""),
     ]
-    is_quick = seconds <= MAX_TIME * stock_seconds or case.checkout == "PADDLESEG"
-    return row, size <= case.bytes_per_pixel and is_quick and difference <= MAX_DIFFERENCE
+    is_quick = (ratio <= MAX_TIME or case.checkout == "PADDLESEG") and found["planning"] <= MAX_PLANNING_SECONDS
+    return row, found["least"] <= case.bytes_per_pixel and is_quick and found["difference"] <= MAX_DIFFERENCE
 
 
 def photo():
@@ -117,6 +155,7 @@ def photo():
         "",
         f"{ours.result['seconds']:.0f} s",
         "in bands" if is_exact else "?",
+        "",
     ]
     return row, stock_fails and is_exact
 
@@ -126,7 +165,7 @@ def main():
         return measure(sys.argv[2])
     names = sys.argv[1:] or [name for name, case in CASES.items() if not case.checkout or case.checkout in os.environ]
     rows, met = zip(*(photo() if name == "photo" else compare(name) for name in names))
-    return finish(["Network", "Bytes a pixel", "Time", "First call", "Difference"], rows, all(met))
+    return finish(["Network", "Bytes a pixel", "Time", "Planning", "Difference", "Tiles"], rows, all(met))
 
 
 if __name__ == "__main__":

@@ -48,9 +48,6 @@ class Bands(Protocol):
     def run(self, room: int) -> Any:
         """The call's output, using at most `room` bytes. Raises BandsDoNotFit."""
 
-    def least_room(self, too_little: int, available: int) -> int | None:
-        """The bytes that `run` needs, or None if it cannot run at all. Finding that out may take `available` bytes."""
-
 
 @dataclass(frozen=True)
 class Forward(Generic[_Output]):
@@ -148,10 +145,6 @@ class OversizeGuard:
         with self._gate.alone():
             return self._judge(measure, 1, pixels, budget, assumed)
 
-    def pixels_within(self, room: int) -> int:
-        """How many pixels the network can take whole in that many bytes, as far as is known."""
-        return self._cost.pixels_within(room) if self._cost else 0
-
     def _run_alone(
         self, forward: Forward[_Output], mode: Oversize, budget: Budget, attempts: Attempts
     ) -> Outcome[_Output]:
@@ -167,6 +160,7 @@ class OversizeGuard:
             self._memory.release_cache()
         allowed, cost = self._judge(forward.measure, forward.batch, forward.pixels, budget, forward.assumed)
         needed, smallest = cost.of(forward.pixels), forward.batch * SMALLEST_INPUT
+        bands = _BandTries(forward.bands) if forward.bands and mode in (Oversize.AUTO, Oversize.BAND) else None
         failed = self._known_failure.size_that_fails(allowed.limit.free)
         if has_failed:
             failed = self._note_failure(forward, forward.pixels, cost, allowed, attempts)
@@ -180,7 +174,7 @@ class OversizeGuard:
             if failed:
                 pixels = min(pixels, max(failed // 2, smallest) if failed > smallest else 0)
             share = _HOST_SHARE if allowed.device is DeviceKind.CPU and not budget.size else 1
-            success = attempts.run(functools.partial(_exact_way, forward, mode, cost, pixels, share))
+            success = attempts.run(functools.partial(_exact_way, forward, bands, cost, pixels, share))
             if success and not success.result and not failed and allowed.might_hold(needed, cost.is_measured):
                 pixels = forward.pixels
                 success = attempts.run(lambda: Outcome(forward.run()))
@@ -194,7 +188,7 @@ class OversizeGuard:
                 return success.result
             if success:
                 is_explained = cost.is_measured and needed > min(allowed.bytes, allowed.limit.free)
-                raise attempts.final_error(_refusal(forward, mode, allowed, cost, pixels, bool(failed)), is_explained)
+                raise attempts.final_error(_refusal(forward, mode, allowed, cost, bands, bool(failed)), is_explained)
             self._memory.release_cache()
             allowed = allowance(self._memory, budget)
             failed = self._note_failure(forward, min(pixels, forward.pixels), cost, allowed, attempts)
@@ -237,6 +231,24 @@ class OversizeGuard:
         return is_new_doubt or room > 2 * self._measured_within
 
 
+class _BandTries:
+    """Remembers what the bands of one call have said that they need."""
+
+    def __init__(self, bands: Bands) -> None:
+        self._bands = bands
+        self.needed: int | None = None
+        self.is_impossible = False
+
+    def run(self, room: int) -> Any:
+        if self.is_impossible or room < (self.needed or 0):
+            raise BandsDoNotFit(self.needed)
+        try:
+            return self._bands.run(room)
+        except BandsDoNotFit as error:
+            self.needed, self.is_impossible = error.needed, error.needed is None
+            raise
+
+
 def _assumed_cost(assumed: Network, allowed: Allowance) -> Cost:
     is_unknown_device = allowed.limit.kind is LimitKind.ASSUMED_CARD  # whose convolutions may work as a CPU's do
     per_pixel = assumed.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device)
@@ -244,7 +256,7 @@ def _assumed_cost(assumed: Network, allowed: Allowance) -> Cost:
 
 
 def _exact_way(
-    forward: Forward[_Output], mode: Oversize, cost: Cost, pixels: int, share: float
+    forward: Forward[_Output], bands: _BandTries | None, cost: Cost, pixels: int, share: float
 ) -> Outcome[_Output] | None:
     """Run whole or in bands, with `pixels` at once. None if neither fits.
 
@@ -252,10 +264,10 @@ def _exact_way(
     """
     if pixels >= forward.pixels:
         return Outcome(forward.run())
-    if pixels and forward.bands and mode in (Oversize.AUTO, Oversize.BAND):
+    if pixels and bands:
         for room in sorted({cost.of(int(pixels * share)), cost.of(pixels)}):
             with suppress(BandsDoNotFit):
-                return Outcome(forward.bands.run(room), Adjustment.BANDED)
+                return Outcome(bands.run(room), Adjustment.BANDED)
     return None
 
 
@@ -274,20 +286,15 @@ def _inexact_way(forward: Forward[_Output], mode: Oversize, pixels: int, share: 
 
 
 def _refusal(
-    forward: Forward[_Output], mode: Oversize, allowed: Allowance, cost: Cost, pixels: int, has_failed: bool
+    forward: Forward[_Output], mode: Oversize, allowed: Allowance, cost: Cost, bands: _BandTries | None, has_failed: bool
 ) -> BudgetError:
-    """`pixels` is how many were allowed at once."""
     needed = cost.of(forward.pixels)
     estimate = f"an estimated {format_bytes(needed)}{' on the GPU' if allowed.device is DeviceKind.GPU else ''}"
-    if mode is Oversize.BAND:
-        least = attempt(
-            lambda: forward.bands.least_room(cost.of(pixels), allowed.limit.free // 2) if forward.bands else None
-        )
-        if least and least.result:
-            needed = min(needed, least.result)
-            estimate += f" whole, or {format_bytes(needed)} in bands"
-        else:
-            estimate += " and cannot run in bands"
+    if bands and bands.needed:
+        needed = min(needed, bands.needed)
+        estimate += f" whole, or at least {format_bytes(needed)} in bands"
+    elif (bands and bands.is_impossible) or (mode is Oversize.BAND and not bands):
+        estimate += " and cannot run in bands"
     problem = f"{forward} needs {estimate}, and the budget is {format_bytes(allowed.bytes)}"
     if has_failed:
         problem += f". It ran out of memory, with {format_bytes(allowed.limit.free)} free"

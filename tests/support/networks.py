@@ -1,4 +1,4 @@
-"""Building blocks for networks that run in bands, and for some that must not."""
+"""Building blocks made of operators that the band engine knows, and of some that it does not."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -50,10 +50,31 @@ def down_and_up(x, down, up):
     return x + F.pad(enlarged, [0, x.shape[3] - enlarged.shape[3], 0, x.shape[2] - enlarged.shape[2]])
 
 
+def even(x):
+    return F.pad(x, [0, x.shape[3] % 2, 0, x.shape[2] % 2])
+
+
+def joined(x, wide_branch, narrow):
+    return narrow(paddle.concat([x, wide_branch(x)], axis=1))
+
+
+def linear_gate(x, linear):
+    return x * F.sigmoid(linear(x.mean([2, 3]))).unsqueeze([2, 3])
+
+
+def with_a_patch_set(x):
+    """The doubled map is still to be computed when its input changes."""
+    x = x + 1
+    doubled = x * 2
+    x[:, :, :9] = 0
+    return x + doubled
+
+
 class Block(NamedTuple):
     build: Callable
     """Takes the number of channels, which the block keeps."""
-    is_local: bool = True
+    is_known: bool = True
+    """Whether the table knows all of its operators, so that its input need not exist whole."""
 
 
 BLOCKS = {
@@ -73,17 +94,35 @@ BLOCKS = {
     "bilinear": Block(lambda c: nn.Upsample(scale_factor=2, mode="bilinear")),
     "down and up": Block(lambda c: Lambda(down_and_up, nn.MaxPool2D(2), nn.Upsample(scale_factor=2))),
     "softmax over channels": Block(lambda c: nn.Softmax(axis=1)),
-    "global pooling": Block(lambda c: Lambda(lambda x, pool: x * pool(x), nn.AdaptiveAvgPool2D(1)), is_local=False),
-    "squeeze and excite": Block(squeeze_excite, is_local=False),
-    "a gate that is saturated on small values": Block(lambda c: squeeze_excite(c, bias=50), is_local=False),
-    "a faint mean": Block(lambda c: Lambda(lambda x: x + 0.01 * x.mean()), is_local=False),
-    "group norm": Block(lambda c: nn.GroupNorm(2, c), is_local=False),
-    "row numbers": Block(lambda c: Lambda(with_row_numbers), is_local=False),
+    "wide transposed": Block(lambda c: nn.Conv2DTranspose(c, c, 4, stride=3, padding=2, output_padding=1, dilation=2)),
+    "uneven kernel": Block(lambda c: nn.Conv2D(c, c, (5, 1), stride=(1, 2), padding=[1, 3, 0, 1])),
+    "strided point": Block(lambda c: nn.Conv2D(c, c, 1, stride=2)),
+    "overhanging pooling": Block(lambda c: nn.AvgPool2D(3, 2, 1, ceil_mode=True, exclusive=False)),
+    "strided max pooling": Block(lambda c: nn.MaxPool2D(3, 2, 1)),
+    "repeated edges": Block(lambda c: nn.Pad2D([1, 2, 4, 3], "replicate")),
+    "three times the size": Block(lambda c: Lambda(lambda x: F.interpolate(x, [3 * n for n in x.shape[2:]]))),
+    "bicubic": Block(lambda c: nn.Upsample(scale_factor=2, mode="bicubic")),
+    "halved": Block(lambda c: Lambda(lambda x: F.interpolate(even(x), scale_factor=0.5, mode="bilinear"))),
+    "activations": Block(lambda c: nn.Sequential(nn.PReLU(c), nn.Hardswish(), nn.GELU(), nn.Silu(), nn.Dropout())),
+    "old batch norm": Block(lambda c: nn.BatchNorm(c, act="relu")),
+    "joined branches": Block(lambda c: Lambda(joined, depthwise(c, 5, padding=2), nn.Conv2D(2 * c, c, 1))),
+    "in place": Block(lambda c: Lambda(lambda x: F.relu_((x * 2).add_(x)) + x)),
+    "spatial attention": Block(lambda c: Lambda(lambda x: x * F.sigmoid(x.max(1, keepdim=True)))),
+    "a linear gate": Block(lambda c: Lambda(linear_gate, nn.Linear(c, c))),
+    "the greatest value": Block(lambda c: Lambda(lambda x: x / (1 + x.abs().max()))),
+    "global pooling": Block(lambda c: Lambda(lambda x, pool: x * pool(x), nn.AdaptiveAvgPool2D(1))),
+    "squeeze and excite": Block(squeeze_excite),
+    "a gate that is saturated on small values": Block(lambda c: squeeze_excite(c, bias=50)),
+    "a faint mean": Block(lambda c: Lambda(lambda x: x + 0.01 * x.mean())),
+    "group norm": Block(lambda c: nn.GroupNorm(2, c), is_known=False),
+    "row numbers": Block(lambda c: Lambda(with_row_numbers)),
     "aligned corners": Block(
-        lambda c: nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True), is_local=False
+        lambda c: nn.Upsample(scale_factor=2, mode="bilinear", align_corners=True), is_known=False
     ),
-    "wrapping around": Block(lambda c: Lambda(lambda x: paddle.roll(x, 2, axis=2)), is_local=False),
-    "a running sum": Block(lambda c: Lambda(lambda x: x.cumsum(axis=2) / 100), is_local=False),
+    "a patch that is set": Block(lambda c: Lambda(with_a_patch_set), is_known=False),
+    "swapped halves": Block(lambda c: Lambda(lambda x: paddle.concat(x.split(2, 1)[::-1], 1)), is_known=False),
+    "wrapping around": Block(lambda c: Lambda(lambda x: paddle.roll(x, 2, axis=2)), is_known=False),
+    "a running sum": Block(lambda c: Lambda(lambda x: x.cumsum(axis=2) / 100), is_known=False),
 }
 
 

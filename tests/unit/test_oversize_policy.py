@@ -78,11 +78,8 @@ class FakeBands:
     def run(self, room):
         self.rooms.append(room)
         if room < 300 * MIB:
-            raise BandsDoNotFit
+            raise BandsDoNotFit(300 * MIB)
         return "exact"
-
-    def least_room(self, too_little, available):
-        return 300 * MIB
 
 
 @pytest.mark.parametrize(
@@ -101,7 +98,7 @@ def test_bands_then_tiles_then_a_cap(mode, budget, changes, adjustment):
 
 
 def test_band_is_exact_or_an_error_that_gives_the_floor():
-    with pytest.raises(BudgetError, match="954 MiB on the GPU whole, or 300 MiB in bands") as caught:
+    with pytest.raises(BudgetError, match="954 MiB on the GPU whole, or at least 300 MiB in bands") as caught:
         Guarded().run(1000, "band", "200MiB", bands=FakeBands())
     assert caught.value.needed == 300 * MIB
 

@@ -1,23 +1,24 @@
-"""Runs a network on a large image in little memory, with the same output.
+"""Runs a graph of operators on a large image in little memory, with the same output.
 
-A layer is *local* if each row of its output depends only on nearby rows of its input. It can then run on one horizontal
-*band* after another. Each band is read with a *halo* of extra rows, whose output is thrown away. Convolutions are
-local, and so is any block made only of them. A block with global pooling is not: it runs on the whole map, and the
-local layers inside it run in bands.
+A *map* is a `[batch, channels, height, width]` tensor. An operator is *local* along an axis if each row of its output
+depends only on nearby rows of its input. Here "row" stands for a column too, when bands run along the width.
+
+A *sweep* moves down the image one *band* at a time. At each step every local operator makes its next few rows, and only
+the rows that some operator will still read are held. So no row of a convolution is computed twice in a sweep.
 
 | Module | Answers |
 |---|---|
-| `trace` | Which layers does the network call, and what memory does each take? |
-| `locality` | Is this layer local, and what are its halo and its alignment? |
-| `releasing` | Which maps does a layer hold for longer than it needs them? |
-| `planning` | Which layers must run in bands, and how tall can the bands be? |
-| `stitching` | Runs one layer in bands |
-| `executor` | Runs the network by the plan |
-| `backend` | What all of these need from a framework |
-
-A *map* is a floating-point `[batch, channels, height, width]` tensor with more than one row.
+| `operators` | Which rows does each known operator read? It is all that makes bands exact |
+| `graph` | What is to be computed, from what? |
+| `stages` | Which sweeps are needed, and which maps are kept whole between them? |
+| `schedule` | Which rows does each operator make at each step of a sweep, and what memory does that take? |
+| `planning` | Which choice of axis, kept maps and band height fits the budget in the least time? |
+| `executor`, `rows`, `reductions` | Run a plan |
 """
 
-from .executor import BandExecutor, BandsDoNotFit
+from .executor import evaluate
+from .graph import Node
+from .planning import BandsDoNotFit, plan
+from .rows import Arrays, NumpyArrays
 
-__all__ = ["BandExecutor", "BandsDoNotFit"]
+__all__ = ["Arrays", "BandsDoNotFit", "Node", "NumpyArrays", "evaluate", "plan"]

@@ -1,128 +1,105 @@
-"""Runs a network within a budget, by running the layers that would not fit in bands."""
+"""Runs a plan."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from ...shortages import shortage_of
-from .arguments import Arguments
-from .backend import Backend
-from .planning import SLOW, Experiments, InBands, InParts, Planner, Scale
-from .releasing import Releaser
-from .signature import Signature
-from .stitching import BandsDisagree, run_in_bands
-from .trace import Call, CallKeys, trace
+from .graph import Node
+from .planning import BandsDoNotFit, Plan
+from .reductions import Reducer
+from .rows import Arrays, Rows
+from .schedule import Schedule
 
-__all__ = ["BandExecutor", "BandsDoNotFit"]
-
-_Output = TypeVar("_Output")
-_FLOOR_PRECISION = 1.05
+__all__ = ["evaluate"]
 
 
-class BandsDoNotFit(Exception):
-    """The maps that the network must hold whole are already too large."""
+def evaluate(plan: Plan, arrays: Arrays) -> None:
+    """Give the plan's targets their values, and the wanted maps that it keeps."""
+    whole: dict[Node, Any] = {}
+    for stage, schedule in plan.steps:
+        whole.update({node: node.value for node in stage.reads if node.value is not None})
+        if schedule:
+            _Sweep(schedule, arrays, whole).run()
+        else:
+            assert stage.root.kernel
+            whole[stage.root] = stage.root.kernel(None, [whole[source] for source in stage.root.inputs])
+            _check_shape(whole[stage.root], stage.root.shape)
+        for node in stage.frees:
+            del whole[node]
+    for node in {*plan.targets, *plan.wanted}.intersection(whole):
+        node.settle(whole[node])
 
 
-class BandExecutor:
-    """For one network, batch size and precision. It traces the network as it is made.
+class _Sweep:
+    """Reads the maps in `whole`, and adds those that the stage keeps."""
 
-    `run_small` runs the network on an input whose height and width are `small_size`.
-    """
+    def __init__(self, schedule: Schedule, arrays: Arrays, whole: dict[Node, Any]) -> None:
+        self._schedule, self._arrays, self._whole, self._axis = schedule, arrays, whole, schedule.axis
+        stage = self._stage = schedule.stage
+        whole.update({node: arrays.empty(list(node.shape), node.dtype) for node in stage.kept})
+        self._rows = {node: Rows(node, self._axis, arrays, whole[node]) for node in stage.reads | stage.kept}
+        self._rows.update({node: Rows(node, self._axis, arrays) for node in stage.swept if node not in stage.kept})
 
-    def __init__(self, backend: Backend, run_small: Callable[[], object], small_size: tuple[int, int]) -> None:
-        self._backend = backend
-        self._small_size = small_size
-        self._root = trace(backend, run_small)
-        self._experiments = Experiments(backend)
+    def run(self) -> None:
+        schedule, stage, root = self._schedule, self._stage, self._stage.root
+        assert root.operator
+        reducer = Reducer(root.operator.reduction) if root.operator.reduction else None
+        made = {node: [0, *rows.tolist()] for node, rows in schedule.made.items()}
+        last_reads = {node: self._last_read_by(node) for node in stage.swept}
+        for step in range(schedule.steps):
+            for node in stage.swept:
+                if rows := range(made[node][step], made[node][step + 1]):
+                    self._make(node, rows)
+                for source in last_reads[node]:
+                    self._rows[source].drop_before(int(schedule.dropped[source][step]))
+            if reducer and rows:
+                reducer.add(self._arrays.to_numpy(self._rows[node].read(rows)))
+                if node not in stage.kept:
+                    self._rows[node].drop_before(rows.stop)
+        if reducer:
+            self._whole[root] = self._arrays.from_numpy(reducer.result(), root.dtype)
 
-    def run(self, run: Callable[[], _Output], size: tuple[int, int], room: int) -> _Output:
-        """`run` runs the network on an input of this height and width. It may allocate `room` bytes.
+    def _last_read_by(self, node: Node) -> list[Node]:
+        readers = self._schedule.readers
+        passing = (source for source in set(node.inputs) if source in readers and source not in self._stage.kept)
+        return [source for source in passing if readers[source][-1] is node]
 
-        Raises BandsDoNotFit. That happens before any work, unless this input takes the network down another path than
-        the small one did.
-        """
-        planner = self._planner(size)
-        planner.room_for_experiments = room
-        plan = planner.plan(self._root, room)
-        if plan is None or plan.extra_work > SLOW * self._root.work:
-            planner.may_release = True
-            plan = planner.plan(self._root, room)
-        if plan is None:
-            raise BandsDoNotFit
-        if not isinstance(plan, InParts):
-            return run()
-        planner.room_for_experiments = None
-        execution = _Execution(self._backend, planner, self._experiments)
-        try:
-            return execution.in_parts(self._root, plan, run)
-        except Exception as error:
-            if execution.has_released and not shortage_of(error):  # a freed map may have been needed after all
-                raise BandsDoNotFit from error
-            raise
+    def _make(self, node: Node, rows: range) -> None:
+        """Make these rows of a map, in parts if the operator needs much scratch."""
+        is_kept, at_once = node in self._stage.kept, self._schedule.rows_at_once(node)
+        target, origin = (self._whole[node], 0) if is_kept else (None, rows.start)
+        for start in range(rows.start, rows.stop, at_once):
+            part = range(start, min(start + at_once, rows.stop))
+            output, useful = self._run_operator(node, part)
+            if target is None and part == rows and len(useful) == output.shape[self._axis]:
+                target = output
+            else:
+                target = self._rows[node].new_piece(len(rows)) if target is None else target
+                self._arrays.copy(target, part.start - origin, output, useful, self._axis)
+            del output
+        if not is_kept:
+            self._rows[node].add(rows, target)
 
-    def least_room(self, size: tuple[int, int], too_little: int, available: int) -> int:
-        """The bytes that `run` needs for this size, to within 5%, if that is more than `too_little`.
-
-        Finding that out may take `available` bytes.
-        """
-        planner = self._planner(size)
-        planner.may_release = planner.is_hypothetical = True
-        low, high = max(1.0, too_little), self._root.peak * math.prod(size) / math.prod(self._small_size)
-        while high > _FLOOR_PRECISION * low:
-            middle = math.sqrt(low * high)
-            planner.room_for_experiments = max(1, min(middle, available))
-            low, high = (low, middle) if planner.plan(self._root, middle) else (middle, high)
-        return math.ceil(max(low, high))
-
-    def _planner(self, size: tuple[int, int]) -> Planner:
-        return Planner(self._experiments, Scale(size[0] / self._small_size[0], size[1] / self._small_size[1]))
+    def _run_operator(self, node: Node, rows: range) -> tuple[Any, range]:
+        """The operator's output for a band, and where in it those rows of the map are."""
+        axis, geometry = self._axis, self._schedule.geometry(node)
+        first, stop, offset = geometry.first_read(rows.start), geometry.stop_read(rows.stop), rows.start
+        if not geometry.is_unpadded:
+            length = max(source.shape[axis] for source in node.inputs)
+            first, stop = min(max(0, first), geometry.last_start(length)), min(stop, length)
+            offset = first * geometry.up // geometry.down
+        inputs = [
+            self._whole[source] if node.broadcasts(source, axis) else self._rows[source].read(range(first, stop))
+            for source in node.inputs
+        ]
+        assert node.kernel
+        output, useful = node.kernel(axis, inputs), range(rows.start - offset, rows.stop - offset)
+        expected = list(node.shape)
+        expected[axis] = len(rows) if geometry.is_unpadded else max(useful.stop, output.shape[axis])
+        _check_shape(output, expected)
+        return output, useful
 
 
-class _Execution:
-    """One run on a real input. Each call is planned again as it is made, since its true shapes are known only then."""
-
-    def __init__(self, backend: Backend, planner: Planner, experiments: Experiments) -> None:
-        self.has_released = False
-        self._backend = backend
-        self._planner = planner
-        self._experiments = experiments
-
-    def in_parts(self, caller: Call, plan: InParts, run: Callable[[], _Output]) -> _Output:
-        keys, expected = CallKeys(), iter(caller.children.values())
-        releaser = Releaser(self._backend, plan.releases.moments) if plan.releases else None
-        self.has_released |= releaser is not None
-
-        def on_call(layer: Any, forward: Callable[..., Any], arguments: Arguments) -> Any:
-            nonlocal releaser
-            call = caller.children.get(keys.next_for(layer))
-            if call is None or call is not next(expected, None):  # the trace went another way
-                releaser = None
-            with self._backend.intercepting(None):
-                if call is None:
-                    return arguments.apply(forward)
-                run_child = functools.partial(self._run, call, plan.rooms[call], forward, arguments)
-                return releaser.call(run_child, arguments) if releaser else run_child()
-
-        with self._backend.intercepting(on_call):
-            return run()
-
-    def _run(self, call: Call, room: float, forward: Callable[..., Any], arguments: Arguments) -> Any:
-        signature = Signature.of(self._backend, arguments)
-        may_look_again = True
-        while isinstance(plan := self._planner.plan_with(call, room, signature), InBands):
-            try:
-                return run_in_bands(self._backend, plan, call.layer, forward, arguments)
-            except BandsDisagree:
-                # Training may have widened the halo since the experiment, as when a kernel began as zeros.
-                self._experiments.forget_geometry(call)
-                if not may_look_again:
-                    self._planner.distrusted.add(call)
-                may_look_again = False
-        if plan is None:
-            raise BandsDoNotFit
-        if isinstance(plan, InParts):
-            return self.in_parts(call, plan, lambda: arguments.apply(forward))
-        return arguments.apply(forward)
+def _check_shape(output: Any, expected: Any) -> None:
+    if list(output.shape) != list(expected):
+        raise BandsDoNotFit  # the table is wrong for this release of the framework, so its bands cannot be trusted

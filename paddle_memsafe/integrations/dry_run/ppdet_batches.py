@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...guards.bands.arguments import leaves
+from ...guards.arguments import leaves
 from .session import bytes_in, spread_over
 
 __all__ = ["Labels", "WorstBatches", "labels_of"]

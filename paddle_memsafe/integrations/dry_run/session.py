@@ -16,7 +16,7 @@ import numpy as np
 
 from ...diagnose.measurements import Curve, EvalCase, Measurements, Point, Stage
 from ...errors import MemSafeError
-from ...guards.bands.arguments import leaves, with_leaves
+from ...guards.arguments import leaves, with_leaves
 from ...guards.retry import attempt
 from ...guards.sharing import BudgetGate
 from ...log import log

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-__all__ = ["experimenting", "stored_values"]
+__all__ = ["restoring_attributes_on_error", "experimenting"]
 
 
 @contextmanager
@@ -19,22 +19,35 @@ def experimenting(network: Any) -> Iterator[None]:
     """
     import paddle
 
-    containers = [container for layer in network.sublayers(include_self=True) for container in _containers(layer)]
-    saved = [(container, container.copy()) for container in containers]
-    random_state = paddle.get_rng_state()
+    restore_attributes, random_state = _saved_attributes(network), paddle.get_rng_state()
     try:
         yield
     finally:
         paddle.set_rng_state(random_state)
+        restore_attributes()
+
+
+@contextmanager
+def restoring_attributes_on_error(network: Any) -> Iterator[None]:
+    """If the block raises, the layers' attributes are put back, so that no layer keeps what a failed call stored."""
+    restore_attributes = _saved_attributes(network)
+    try:
+        yield
+    except BaseException:
+        restore_attributes()
+        raise
+
+
+def _saved_attributes(network: Any) -> Callable[[], None]:
+    containers = [container for layer in network.sublayers(include_self=True) for container in _containers(layer)]
+    saved = [(container, container.copy()) for container in containers]
+
+    def restore() -> None:
         for container, contents in saved:
             if list(map(id, _values(container))) != list(map(id, _values(contents))):
                 _restore(container, contents)
 
-
-def stored_values(layer: Any) -> object:
-    """A value that changes when the layer stores a tensor, a number or the like on itself. Flags do not count."""
-    values = [value for container in _containers(layer) for value in _values(container)]
-    return [id(value) for value in values if value is not None and not isinstance(value, (str, bool))]
+    return restore
 
 
 def _containers(layer: Any) -> list[Any]:

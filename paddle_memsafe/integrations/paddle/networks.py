@@ -10,40 +10,29 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...costs import GPU_MARGIN, GPU_WORKSPACE, Network
-from ...guards.bands import BandExecutor, BandsDoNotFit
-from ...guards.bands.arguments import Arguments, leaves, with_leaves
+from ...guards.bands import BandsDoNotFit
+from ...guards.arguments import Arguments, leaves, with_leaves
 from ...guards.oversize import Forward, Outcome, OversizeGuard
 from ...guards.sharing import BudgetGate
 from ...log import warn_once
 from ...probes.allocator import Allocator
-from ...runtime import Patch, current, report_unprotected
+from ...runtime import Patch, current
 from ...settings import Budget, Oversize
 from ...shortages import shortage_of
 from ...terms import Protection, SampleName, Series
-from .bands import PaddleBackend, is_compiled
+from .bands import is_compiled, run_in_bands
 from .experiments import experimenting
 from .measuring import current_memory, peak_of
 
 __all__ = ["NetworkCall", "current_sample", "intercept_evaluation", "scaled_down"]
-
-# The first that fits is traced. Both sides are multiples of any usual stride.
-_TRACE_SIZES = ((256, 128), (128, 128), (64, 64))
-
-
-@dataclass
-class _Knowledge:
-    """What has been learnt about a network, for one kind of input."""
-
-    guard: OversizeGuard
-    executors: dict[int, BandExecutor | None] = field(default_factory=dict)
-    """By batch size. None if the network could not be traced."""
 
 
 @dataclass
 class _Intercepted:
     handler: Callable[[NetworkCall], Any]
     when: Callable[[], bool]
-    knowledge: dict[object, _Knowledge] = field(default_factory=dict)
+    guards: dict[object, OversizeGuard] = field(default_factory=dict)
+    """One for each kind of input, since each remembers a cost."""
 
 
 class _Networks:
@@ -136,7 +125,7 @@ class NetworkCall:
         run_scaled: Callable[[tuple[int, int]], Any] | None = None,
     ) -> Outcome[Any]:
         """Make the call within the budget. The last three arguments are those of `Forward`."""
-        sample, knowledge = current_sample(), self._knowledge()
+        sample = current_sample()
         forward = Forward(
             sample="An input" if sample is None else str(sample),
             batch=self.image.shape[0],
@@ -144,11 +133,11 @@ class NetworkCall:
             run=self.run,
             measure=lambda side: self.measure((side, side)),
             assumed=assumed,
-            bands=_Bands(self, knowledge),
+            bands=_Bands(self),
             run_tiled=run_tiled,
             run_scaled=run_scaled,
         )
-        return knowledge.guard.run(forward, mode, budget)
+        return self._guard().run(forward, mode, budget)
 
     def blank_run(self, size: tuple[int, int]) -> Callable[[], object]:
         """A function that runs the network on zeros of this height and width. Other images shrink in proportion."""
@@ -176,15 +165,13 @@ class NetworkCall:
             return None
         return None if peak is None else int(peak // self.image.shape[0])
 
-    def _knowledge(self) -> _Knowledge:
+    def _guard(self) -> OversizeGuard:
         import paddle
 
         kind = (paddle.get_device(), paddle.is_grad_enabled(), _precision(self.image), self.image.shape[1])
-        known = current().state(_Networks).intercepted[self.network].knowledge
+        known = current().state(_Networks).intercepted[self.network].guards
         if kind not in known:
-            known[kind] = _Knowledge(
-                OversizeGuard(current_memory(), current().state(BudgetGate), current().reporter.guard_acted)
-            )
+            known[kind] = OversizeGuard(current_memory(), current().state(BudgetGate), current().reporter.guard_acted)
         return known[kind]
 
 
@@ -201,61 +188,28 @@ def _precision(image: Any) -> str:
 class _Bands:
     """The `Bands` of one call. They run without gradients, since a graph would hold every band."""
 
-    def __init__(self, call: NetworkCall, knowledge: _Knowledge) -> None:
-        import paddle
-
-        self._paddle = paddle
+    def __init__(self, call: NetworkCall) -> None:
         self._call = call
-        self._knowledge = knowledge
-        self._executors = knowledge.executors
 
     def run(self, room: int) -> Any:
-        executor = self._executor(room)
-        if executor is None:
+        import paddle
+
+        call, allocator = self._call, Allocator(paddle)
+        series, layers = allocator.series, call.network.sublayers(include_self=True)
+        if series is None or is_compiled(call.network) or any(_updates_statistics(layer) for layer in layers):
             raise BandsDoNotFit
-        with self._paddle.no_grad():
-            output = executor.run(self._call.run, self._call.size, self._usable(room))
-        if self._paddle.is_grad_enabled():
+        # On a GPU a plan does not see cuDNN's workspace, or the gaps between the allocator's blocks.
+        workspace, margin = (min(GPU_WORKSPACE, room // 2), GPU_MARGIN) if series is Series.GPU else (0, 1)
+        limit = allocator.sizes()[series] + int((room - workspace) / margin)
+        try:
+            output = run_in_bands(call.network, call.run, call.image.shape[0], lambda: limit - allocator.sizes()[series])
+        except BandsDoNotFit as error:
+            raise BandsDoNotFit(error.needed and int(error.needed * margin + workspace)) from None
+        if paddle.is_grad_enabled():
             warn_once("an input that does not fit was evaluated without gradients; paddle.no_grad() silences this")
         return output
 
-    def least_room(self, too_little: int, available: int) -> int | None:
-        executor = self._executor(too_little)
-        if executor is None:
-            return None
-        with self._paddle.no_grad():
-            least = executor.least_room(self._call.size, self._usable(too_little), available)
-        return int(least * GPU_MARGIN + GPU_WORKSPACE) if self._is_on_gpu() else least
-
-    def _usable(self, room: int) -> int:
-        """On a GPU a trace does not see cuDNN's workspace, or the gaps between the allocator's blocks."""
-        return int((room - GPU_WORKSPACE) / GPU_MARGIN) if self._is_on_gpu() else room
-
-    def _is_on_gpu(self) -> bool:
-        return Allocator(self._paddle).series is Series.GPU
-
-    def _executor(self, room: int) -> BandExecutor | None:
-        call, series = self._call, Allocator(self._paddle).series
-        layers = call.network.sublayers(include_self=True)
-        if series is None or is_compiled(call.network) or any(_updates_statistics(layer) for layer in layers):
-            return None
-        batch = call.image.shape[0]
-        if batch not in self._executors:
-            max_pixels = self._knowledge.guard.pixels_within(room) // batch
-            size = next((size for size in _TRACE_SIZES if math.prod(size) <= max_pixels), _TRACE_SIZES[-1])
-            backend = PaddleBackend(call.network, series, _precision(call.image))
-            try:
-                with self._paddle.no_grad():
-                    self._executors[batch] = BandExecutor(backend, call.blank_run(size), size)
-            except Exception as error:
-                if shortage_of(error):
-                    raise
-                self._executors[batch] = None
-                report_unprotected(
-                    f"This model cannot run in bands: on a small input it raised {type(error).__name__}."
-                )
-        return self._executors[batch]
-
 
 def _updates_statistics(layer: Any) -> bool:
+    """A call that stops halfway would leave some of its statistics updated, and the next try would update them again."""
     return bool(layer.training) and hasattr(layer, "_variance")

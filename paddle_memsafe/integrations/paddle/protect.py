@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from ...costs import SERVER_DETECTOR
 from ...errors import MemSafeError
-from ...guards.bands.arguments import leaves
+from ...guards.arguments import leaves
 from ...guards.oversize import Adjustment
 from ...log import log
 from ...runtime import current, report_unprotected

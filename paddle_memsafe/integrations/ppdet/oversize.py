@@ -11,7 +11,7 @@ from typing import Any
 
 from ...costs import UNKNOWN_DETECTION
 from ...errors import BudgetError
-from ...guards.bands.arguments import Arguments
+from ...guards.arguments import Arguments
 from ...guards.oversize import Outcome
 from ...guards.retry import attempt
 from ...log import warn_once

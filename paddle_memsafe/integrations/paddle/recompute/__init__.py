@@ -15,7 +15,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ....guards.bands.arguments import Arguments
+from ....guards.arguments import Arguments
 from ....runtime import Patch, current, report_unprotected, when_on
 from ....terms import Protection
 from .blocks import blocks_of, takes_plain_values

@@ -6,7 +6,7 @@ import inspect
 import numbers
 from typing import Any
 
-from ....guards.bands.arguments import leaves
+from ....guards.arguments import leaves
 
 __all__ = ["blocks_of", "takes_plain_values"]
 

@@ -15,17 +15,17 @@ from typing import Any
 import numpy as np
 
 from ....errors import MemSafeError
-from ....guards.bands.arguments import Arguments, leaves, with_leaves
+from ....guards.arguments import Arguments, leaves, with_leaves
 from ....runtime import current
 from ....runtime.rewiring import temporary_attr
 from ...random_streams import RandomStreams
+from ..amp import amp_mode, in_amp_mode
 from .loaders import Loaders
 from .state import running_statistics
 from .tensors import alias, are_same, checksum
 
 __all__ = ["Replay", "Saved"]
 
-_AMP_STATE = ("_amp_level", "_amp_dtype", "_use_promote")
 
 
 class Saved:
@@ -60,7 +60,7 @@ class Replay:
         self._name, self._forward, self._on_run = type(layer).__name__, forward, on_run
         self._args, self._kwargs = with_leaves(list(call), [_detached(value) for value in leaves(call)])
         self._versions = self._input_versions()
-        self._random_state, self._amp_state = _random_state(), _amp_state()
+        self._random_state, self._amp_state = _random_state(), amp_mode()
         self._layers = layer.sublayers(include_self=True)
         self._attributes = [dict(vars(each)) for each in self._layers]
         self._first_statistics: list[np.ndarray] = []
@@ -161,9 +161,8 @@ class Replay:
                 stack.enter_context(current().state(Loaders).paused())
                 stack.callback(RandomStreams().rewind)
             stack.callback(_set_random_state, _random_state())
-            stack.callback(_set_amp_state, _amp_state())
             _set_random_state(self._random_state)
-            _set_amp_state(self._amp_state)
+            stack.enter_context(in_amp_mode(self._amp_state))
             for layer, attributes in zip(self._layers, self._attributes):
                 now = vars(layer)
                 for name, value in attributes.items():
@@ -207,19 +206,3 @@ def _set_random_state(state: Any) -> None:
     paddle.framework.core.default_cpu_generator().set_state(on_cpu)
 
 
-def _tracer() -> Any:
-    import paddle
-
-    return paddle.framework._dygraph_tracer()
-
-
-def _amp_state() -> tuple[dict[str, Any], Any]:
-    tracer = _tracer()
-    return {name: getattr(tracer, name) for name in _AMP_STATE if hasattr(tracer, name)}, tracer._get_amp_op_list()
-
-
-def _set_amp_state(state: tuple[dict[str, Any], Any]) -> None:
-    tracer, (attributes, operator_lists) = _tracer(), state
-    for name, value in attributes.items():
-        setattr(tracer, name, value)
-    tracer._set_amp_op_list(*operator_lists)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from ....guards.bands.arguments import Arguments, leaves
+from ....guards.arguments import Arguments, leaves
 from ....runtime import current, report_unprotected
 from ....terms import Guard
 from ...random_streams import RandomStreams

@@ -18,6 +18,7 @@ _WORK_OF_A_CALL = 3e6  # multiplications that take as long as calling an operato
 _WORK_OF_A_NUMBER = 20  # and as reading and writing one number does
 _GOOD_ENOUGH = 1.15  # of the time that the operators would take whole
 _BAND_PIXELS = 1 << 18
+_MOST_STEPS = 512
 
 
 class BandsDoNotFit(Exception):
@@ -85,10 +86,11 @@ def _sizes_to_keep(nodes: Sequence[Node], room: int) -> Iterator[int]:
 
 
 def _shares(length: int, largest: float) -> list[float]:
-    """Heights of a band, as shares of the image, down to a single row."""
-    shares = [max(1 / length, min(1.0, largest))]
-    while shares[-1] > 1 / length:
-        shares.append(max(1 / length, shares[-1] / 2))
+    """Heights of a band, as shares of the image. They end at a single row, unless that would take too many steps."""
+    least = 1 / min(length, _MOST_STEPS)
+    shares = [max(least, min(1.0, largest))]
+    while shares[-1] > least:
+        shares.append(max(least, shares[-1] / 2))
     return shares
 
 
@@ -118,9 +120,12 @@ def _fit(
 def _tallest(stage: Stage, axis: int, shares: Sequence[float], room: int) -> tuple[Schedule, int]:
     """The schedule and its peak. If none fits, that of the thinnest bands."""
     most_scratch = min(_MOST_SCRATCH, max(0, room) // _SCRATCH_SHARE)
+    tallest = Schedule(stage, axis, shares[0], most_scratch)
+    if (peak := tallest.peak()) <= room:
+        return tallest, peak
     thinnest = Schedule(stage, axis, shares[-1], 0)
     least = thinnest.peak()
-    for share in shares if least <= room else ():
+    for share in shares[1:] if least <= room else ():
         schedule = Schedule(stage, axis, share, most_scratch)
         if (peak := schedule.peak()) <= room:
             return schedule, peak

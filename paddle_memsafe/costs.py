@@ -140,9 +140,9 @@ def _derived(name: str, cpu: int, alive: int, largest: int) -> Network:
     return Network(name, cpu, _DERIVED_MARGIN * alive, largest, banded=min(cpu, alive))
 
 
-SERVER_DETECTOR = Network("PP-OCR's server detectors", 5500, 2020, 256, banded=450, gpu_measured=True)
+SERVER_DETECTOR = Network("PP-OCR's server detectors", 5500, 2020, 256, banded=150, gpu_measured=True)
 UNKNOWN_DETECTION = replace(_derived("ResNet-50 with FPN", 930, 460, 64), known=False)
-_MOBILE = Network("PP-OCR's mobile detectors", 330, 390, 32, banded=110, gpu_measured=True)
+_MOBILE = Network("PP-OCR's mobile detectors", 330, 390, 32, banded=60, gpu_measured=True)
 # On a GPU these two are given the figures of the PP-OCRv5 detectors that they resemble on a CPU.
 _V6_SMALL = Network("PP-OCRv6 small", 246, _MOBILE.gpu, 32, _MOBILE.banded)
 _V6_MEDIUM = Network("PP-OCRv6 medium", 5440, SERVER_DETECTOR.gpu, 256, SERVER_DETECTOR.banded)

@@ -70,7 +70,7 @@ def test_no_more_batches_wait_than_an_epoch_has(samples, largest):
 
 
 def evaluated(budget, block):
-    """The server detector on 1,000 pixels takes 5,500,000 bytes whole, and 450,000 in bands."""
+    """The server detector on 1,000 pixels takes 5,500,000 bytes whole, and 150,000 in bands."""
     found = Measurements("PaddleOCR", DeviceKind.CPU, 1, [], budget, settings=Settings.of(block))
     found.train = Curve([Point(1, 300), Point(2, 400)])
     cover = OversizeCover(SERVER_DETECTOR, 1000, can_tile=True)
@@ -81,12 +81,12 @@ def evaluated(budget, block):
 @pytest.mark.parametrize(
     ("budget", "block", "severity", "fix"),
     [
-        (450_000, {}, "info", "None is needed."),
-        (449_999, {}, "warning", "For the exact result, give it 439 KiB. Otherwise no change is needed."),
-        (450_000, {"oversize": "band"}, "info", "None is needed."),
-        (449_999, {"oversize": "band"}, "error", "paddle-memsafe run --set oversize=auto train.py"),
-        (449_999, {"oversize": "tile"}, "info", "None is needed."),
-        (450_000, {"enable": False}, "error", "paddle-memsafe run --set enable=true --set oversize=auto train.py"),
+        (150_000, {}, "info", "None is needed."),
+        (149_999, {}, "warning", "For the exact result, give it 146 KiB. Otherwise no change is needed."),
+        (150_000, {"oversize": "band"}, "info", "None is needed."),
+        (149_999, {"oversize": "band"}, "error", "paddle-memsafe run --set oversize=auto train.py"),
+        (149_999, {"oversize": "tile"}, "info", "None is needed."),
+        (150_000, {"enable": False}, "error", "paddle-memsafe run --set enable=true --set oversize=auto train.py"),
     ],
 )
 def test_an_evaluation_that_does_not_fit_whole(budget, block, severity, fix):

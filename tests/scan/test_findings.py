@@ -260,13 +260,13 @@ def test_script_terminal_and_html_need_no_paddle(coco, tmp_path):
 
 @pytest.mark.parametrize(
     ("mode", "budget", "severities"),
-    [("auto", "8GiB", []), ("auto", "4GiB", ["warning"]), ("band", "4GiB", ["error"]), ("tile", "4GiB", [])],
+    [("auto", "2GiB", []), ("auto", "1GiB", ["warning"]), ("band", "1GiB", ["error"]), ("tile", "1GiB", [])],
 )
 def test_the_floor_of_the_exact_method(ocr, mode, budget, severities):
     ocr({"a.jpg": (3120, 4208)}, memsafe={"oversize": mode})
     findings = scan("-c", "job.yml", "--split", "eval", "--device", "cpu", "--budget", budget)["findings"]
     assert [finding["severity"] for finding in findings] == severities
-    assert all(finding["bytes_in_bands"] == pytest.approx(450 * 3120 * 4208, rel=0.02) for finding in findings)
+    assert all(finding["bytes_in_bands"] == pytest.approx(150 * 3120 * 4208, rel=0.02) for finding in findings)
 
 
 @pytest.mark.parametrize(

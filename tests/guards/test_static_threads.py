@@ -9,22 +9,25 @@ import pytest
 from paddle_memsafe import BudgetError, protect
 
 pytestmark = pytest.mark.trainer
+inside, may_end = threading.Event(), threading.Event()
+
+
+class Waits(dict):
+    def __missing__(self, key):
+        inside.set()
+        return may_end.wait(60)
+
+
+waits = Waits()
+
+
+def doubled(x):
+    """At the top level, since Paddle 2.6 cannot convert a closure."""
+    waits["now"]
+    return x * 2
 
 
 def test_a_protected_model_stays_guarded():
-    inside, may_end = threading.Event(), threading.Event()
-
-    class Waits(dict):
-        def __missing__(self, key):
-            inside.set()
-            return may_end.wait(60)
-
-    waits = Waits()
-
-    def doubled(x):
-        waits["now"]
-        return x * 2
-
     network = protect(paddle.nn.Conv2D(3, 64, 3), budget="1MiB", oversize="error")
     network.eval()
     image, small, results = paddle.zeros([1, 3, 512, 512]), paddle.ones([2]), []

@@ -65,8 +65,8 @@ class Allowance:
 
     @property
     def can_just_try(self) -> bool:
-        """Whether no budget was given, and work that needs too much gets an error where it might have been killed."""
-        return self.is_automatic and self.limit.kind not in _LIMITS_THAT_KILL
+        """Whether no budget was given, and work that needs too much gets an error, and harms nothing else."""
+        return self.is_automatic and self.limit.kind not in _LIMITS_THAT_KILL and not self.limit.is_shared
 
     @property
     def utmost(self) -> int:

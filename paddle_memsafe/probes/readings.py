@@ -34,6 +34,8 @@ class MemoryLimit:
     free: int
     """What this process can still get under the limit."""
     kind: LimitKind
+    is_shared: bool = False
+    """Whether a loader's thread may be allocating under it too. Reaching the limit could then fail that thread."""
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from ...costs import GPU_MARGIN
 from ...log import warn_once
 from ...probes.allocator import Allocator
 from ...probes.budget import MemorySource, memory_source
+from ...probes.host import HostMemory
+from ...probes.readings import MemoryLimit
 from ...terms import Series
 from .meter import metering
 
@@ -19,12 +22,19 @@ __all__ = ["current_memory", "peak_of"]
 _POLL_SECONDS = 5e-5
 
 
+class _HostBesideLoaders(HostMemory):
+    """A trainer's loader answers a failed allocation by using another sample, which would change the metric."""
+
+    def limit(self) -> MemoryLimit:
+        return replace(super().limit(), is_shared=True)
+
+
 def current_memory() -> MemorySource:
     """The memory of the device that Paddle computes on."""
     import paddle
 
     allocator = Allocator(paddle)
-    return memory_source(allocator.device_name, allocator)
+    return _HostBesideLoaders() if allocator.device_name == "cpu" else memory_source(allocator.device_name, allocator)
 
 
 def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int | None:

@@ -96,7 +96,9 @@ class _Bands:
 
     def run(self, room: int) -> list[np.ndarray]:
         self.predictor.release()
-        return self.predictor.run(functools.partial(self.model.run, room=room), self.x)
+        limit = HostMemory().limit()
+        free_in_process = limit.free if limit.kind.is_per_process else None
+        return self.predictor.run(lambda x: self.model.run(x, room, free_in_process), self.x)
 
 
 def _run_tiled(run: RunModel, x: np.ndarray, max_pixels: int) -> list[np.ndarray]:

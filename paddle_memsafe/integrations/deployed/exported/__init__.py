@@ -7,7 +7,9 @@
 | `roles` | Which operations are known, and which rows do they read? |
 | `pieces` | Which operations run together, so that the engine can still fuse them? |
 | `runners` | Runs one piece |
-| `model` | Builds the graph for one input, and hands it to the band engine |
+| `overhead` | What do those predictors take, beside their maps? |
+| `calls` | Builds the graph for one input, and hands it to the band engine |
+| `model` | Loads all this once, and runs it within a budget |
 """
 
 from .model import ExportedModel

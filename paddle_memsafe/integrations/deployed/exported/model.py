@@ -1,60 +1,86 @@
-"""Builds the graph of an exported model for one input, and hands it to the band engine."""
+"""An exported model, whose files are read when an input first needs bands."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
+import math
+from contextlib import ExitStack
+from dataclasses import dataclass
 
 import numpy as np
 
-from ....guards.bands import BandsDoNotFit, Node, NumpyArrays, evaluate, plan
-from ....guards.bands.graph import HEIGHT
-from ....guards.bands.operators import Operator, Reduction
+from ....guards.bands import BandsDoNotFit
 from ....log import warn_once
-from ....sizes import MIB
+from .calls import Call
+from .overhead import Overhead, few_compiled_kernels
 from .pdmodel import PdmodelProgram
-from .pieces import Piece, operator_of, pieces_of
+from .pieces import Piece, pieces_of
 from .pir import PirProgram
 from .program import Program, UnsupportedProgram
-from .roles import paddings_of
 from .runners import Engine, Runners
 from .weights import weight_records
 
 __all__ = ["ExportedModel"]
 
-_BAND_PIXELS = 1 << 18
-_WORK_OF_A_CALL = 1e7
-_COPIES_WHEN_WHOLE = 4  # of an unknown operation's inputs: the predictor's own, its output, ours, and some scratch
+_HOLES = 1.1  # bands of changing sizes leave holes in the heap
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    program: Program
+    pieces: list[Piece]
+    runners: Runners
+    overhead: Overhead
 
 
 class ExportedModel:
-    """Its files are read when an input first needs bands. One thread at a time may call `run`."""
+    """One thread at a time may call `run`."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._stamps = _stamps(engine)
-        self._loaded: tuple[Program, list[Piece], Runners] | None = None
+        self._loaded: _Loaded | None = None
 
-    def run(self, x: np.ndarray, room: int) -> list[np.ndarray]:
-        """The model's outputs, using at most `room` bytes beside `x`. Raises BandsDoNotFit."""
+    def run(self, x: np.ndarray, room: int, free_in_process: int | None = None) -> list[np.ndarray]:
+        """The model's outputs, using at most `room` bytes beside `x`. Raises BandsDoNotFit.
+
+        `free_in_process` is what is left under a limit on this process alone, such as an rlimit.
+        """
         try:
             self._loaded = self._loaded or self._load()
-            return _Call(*self._loaded, self._engine.is_on_cpu, room).run(x)
+            return self._run(self._loaded, x, room, free_in_process)
         except UnsupportedProgram as reason:
             warn_once(f"{self._engine.program} cannot run in bands, because {reason}")
             raise BandsDoNotFit from None
 
-    def _load(self) -> tuple[Program, list[Piece], Runners]:
+    def _run(self, loaded: _Loaded, x: np.ndarray, room: int, free_in_process: int | None) -> list[np.ndarray]:
+        overhead = loaded.overhead
+        set_aside = overhead.resident
+        with ExitStack() as stack:
+            if free_in_process is not None:
+                if self._engine.is_on_cpu:
+                    set_aside += max(0, room + overhead.reserved - free_in_process)
+                if overhead.uses_onednn:
+                    stack.enter_context(few_compiled_kernels())
+                if overhead.has_new_executor:
+                    stack.callback(loaded.runners.close)  # the recogniser may need what their threads reserve
+            for_maps = max(0, int((room - set_aside) / _HOLES))
+            try:
+                return Call(loaded.program, loaded.pieces, loaded.runners, self._engine.is_on_cpu, for_maps).run(x)
+            except BandsDoNotFit as error:
+                raise BandsDoNotFit(error.needed and math.ceil(error.needed * _HOLES) + 1 + set_aside) from None
+
+    def _load(self) -> _Loaded:
         engine = self._engine
         if self._stamps is None or _stamps(engine) != self._stamps:
             raise UnsupportedProgram("its files have been changed or removed since it was loaded")
-        content = engine.program.read_bytes()
-        program: Program = PirProgram(content) if engine.program.suffix == ".json" else PdmodelProgram(content)
+        is_json, content, weights = engine.program.suffix == ".json", engine.program.read_bytes(), engine.weights
+        program: Program = PirProgram(content) if is_json else PdmodelProgram(content)
         if len(program.inputs) != 1 or not program.weights:
             raise UnsupportedProgram("it has several inputs, or no weights")
-        records = weight_records(engine.weights.read_bytes(), program.weights.values())
-        return program, pieces_of(program), Runners(engine, program, records)
+        pieces, records = pieces_of(program), weight_records(weights.read_bytes(), program.weights.values())
+        uses_onednn = engine.is_on_cpu and engine.new_config(str(engine.program), str(weights)).mkldnn_enabled()
+        overhead = Overhead(len(pieces), weights.stat().st_size, uses_onednn, has_new_executor=is_json)
+        return _Loaded(program, pieces, Runners(engine, program, records), overhead)
 
 
 def _stamps(engine: Engine) -> list[tuple[int, int]] | None:
@@ -62,81 +88,3 @@ def _stamps(engine: Engine) -> list[tuple[int, int]] | None:
         return [(status.st_size, status.st_mtime_ns) for status in (engine.program.stat(), engine.weights.stat())]
     except OSError:
         return None
-
-
-class _Call:
-    """Known pieces only add to the graph. It is evaluated where an unknown one needs its inputs, and at the end."""
-
-    def __init__(self, program: Program, pieces: list[Piece], runners: Runners, is_on_cpu: bool, room: int) -> None:
-        self._program, self._pieces, self._runners, self._room = program, pieces, runners, room
-        self._mean = Reduction.MEAN_IN_ORDER if is_on_cpu else Reduction.MEAN
-        self._nodes: dict[str, Node] = {}
-        """The variables that a later piece will read, and the outputs."""
-
-    def run(self, x: np.ndarray) -> list[np.ndarray]:
-        program, nodes = self._program, self._nodes
-        self._input = nodes[program.inputs[0]] = _node_with(x)
-        last_readers = {name: piece for piece in self._pieces for name in piece.inputs if name not in program.outputs}
-        for piece in self._pieces:
-            nodes.update(zip(piece.outputs, self._apply(piece, [nodes[name] for name in piece.inputs])))
-            for name in piece.inputs:
-                if last_readers.get(name) is piece:
-                    del nodes[name]
-        return self._values([nodes[name] for name in program.outputs])
-
-    def _apply(self, piece: Piece, inputs: list[Node]) -> list[Node]:
-        operator = operator_of(piece, self._program, [node.shape for node in inputs], self._mean)
-        if operator is None:
-            values = self._values(inputs, then_needed=_COPIES_WHEN_WHOLE * sum(node.bytes for node in inputs))
-            return [_node_with(output) for output in self._runners.run(piece, values)]
-        kernel = functools.partial(_run_piece, self._runners, piece, self._band_paddings(piece, operator, inputs[0]))
-        return [Node(operator.shape, np.float32, 4, operator=operator, kernel=kernel, inputs=inputs)]
-
-    def _band_paddings(self, piece: Piece, operator: Operator, source: Node) -> dict[int | None, tuple[int, ...]]:
-        """For each axis along which the band engine pads for the piece's head, the paddings that are left."""
-        by_axis: dict[int | None, tuple[int, ...]] = {}
-        for index, geometry in enumerate(operator.along):
-            if geometry and geometry.is_unpadded:
-                pairs = paddings_of(piece.operations[0], self._program, source.shape)
-                pairs[index] = (0, 0)
-                is_symmetric = all(before == after for before, after in pairs)
-                by_axis[HEIGHT + index] = (pairs[0][0], pairs[1][0]) if is_symmetric else (*pairs[0], *pairs[1])
-        return by_axis
-
-    def _values(self, targets: Sequence[Node], then_needed: int = 0) -> list[np.ndarray]:
-        """`then_needed` bytes must be free once the targets have their values."""
-        pending = [node for node in dict.fromkeys(targets) if node.value is None]
-        held = self._held()
-        needed = held + sum(node.bytes for node in pending) + then_needed
-        if then_needed and needed > self._room:
-            raise BandsDoNotFit(needed)
-        if pending:
-            try:
-                chosen = plan(pending, self._room - held, band_pixels=_BAND_PIXELS, work_of_a_call=_WORK_OF_A_CALL)
-            except BandsDoNotFit as error:
-                raise BandsDoNotFit(error.needed and error.needed + held) from None
-            evaluate(chosen, NumpyArrays())
-        return [node.value for node in targets]
-
-    def _held(self) -> int:
-        """The bytes of the whole maps that have been made and are still needed."""
-        return sum(node.bytes for node in _with_ancestors(self._nodes.values()) - {self._input} if node.value is not None)
-
-
-def _with_ancestors(nodes: Iterable[Node]) -> set[Node]:
-    found, waiting = set(), list(nodes)
-    while waiting:
-        if (node := waiting.pop()) not in found:
-            found.add(node)
-            waiting += node.inputs
-    return found
-
-
-def _node_with(values: Any) -> Node:
-    return Node(values.shape, values.dtype, values.itemsize, values)
-
-
-def _run_piece(
-    runners: Runners, piece: Piece, paddings: dict[int | None, tuple[int, ...]], axis: int | None, inputs: list[Any]
-) -> np.ndarray:
-    return runners.run(piece, inputs, paddings.get(axis))[0]

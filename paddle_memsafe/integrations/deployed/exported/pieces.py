@@ -73,7 +73,9 @@ def _can_join(piece: Piece, operation: Operation, inputs: Sequence[str], program
     """Whether a pointwise operation, the only reader of a piece's output, should become the end of that piece."""
     if piece.role is not Role.POINTWISE:
         return piece.role is Role.LOCAL and len(inputs) == 1
-    first, last, new = (program.variables[name].shape for name in (piece.inputs[0], *piece.outputs, operation.outputs[0]))
+    first, last, new = (
+        program.variables[name].shape for name in (piece.inputs[0], *piece.outputs, operation.outputs[0])
+    )
     if last[2:] == (1, 1) != new[2:]:  # it would be computed again for each band
         return False
     return last[1] >= min(first[1], new[1])  # a map with few channels stays apart, because it is cheap to keep

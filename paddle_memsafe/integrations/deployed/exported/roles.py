@@ -40,7 +40,9 @@ def constant_operations(program: Program) -> dict[str, Operation]:
     """The makers of those variables that depend on weights alone, and are the same each time."""
     makers: dict[str, Operation] = {}
     for operation in program.operations:
-        if operation.kind in _REPEATABLE and all(each in makers or each in program.weights for each in operation.inputs):
+        if operation.kind in _REPEATABLE and all(
+            each in makers or each in program.weights for each in operation.inputs
+        ):
             makers.update(dict.fromkeys(operation.outputs, operation))
     return makers
 

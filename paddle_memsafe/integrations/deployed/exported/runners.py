@@ -32,22 +32,22 @@ class Engine:
 class Runners:
     def __init__(self, engine: Engine, program: Program, records: Mapping[str, memoryview]) -> None:
         self._engine, self._program, self._records = engine, program, records
-        self._predictors: dict[tuple[Piece, _Paddings], Any] = {}
+        self._predictors: dict[tuple[Piece, _Paddings], _PiecePredictor] = {}
 
     def run(self, piece: Piece, inputs: Sequence[np.ndarray], paddings: _Paddings = None) -> list[np.ndarray]:
         """`paddings` replace those of the piece's head."""
         if (piece, paddings) not in self._predictors:
             self._predictors[piece, paddings] = self._create(piece, paddings)
-        predictor = self._predictors[piece, paddings]
-        try:
-            for name, values in zip(piece.inputs, inputs):
-                predictor.get_input_handle(name).copy_from_cpu(np.require(values, requirements="C"))
-            predictor.run()
-            return [predictor.get_output_handle(name).copy_to_cpu() for name in predictor.get_output_names()]
-        finally:
-            predictor.clear_intermediate_tensor()
+        return self._predictors[piece, paddings].run(inputs)
 
-    def _create(self, piece: Piece, paddings: _Paddings) -> Any:
+    def run_once(self, piece: Piece, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """For a piece that is not known. What it may keep is not known either, so its predictor is not kept."""
+        return self._create(piece, None).run(inputs)
+
+    def close(self) -> None:
+        self._predictors.clear()
+
+    def _create(self, piece: Piece, paddings: _Paddings) -> _PiecePredictor:
         from paddle import inference
 
         program, (head, *tail) = self._program, piece.operations
@@ -62,4 +62,37 @@ class Runners:
                 file.writelines(self._records[name] for name in sorted({program.weights[each] for each in weights}))
             config = self._engine.new_config(str(program_file), str(weights_file))
             config.disable_glog_info()
-            return inference.create_predictor(config)
+            if program.suffix == ".pdmodel" and hasattr(config, "enable_new_ir"):
+                config.enable_new_ir(False)  # the new executor starts a thread for each predictor
+                config.enable_new_executor(False)
+            return _PiecePredictor(inference.create_predictor(config), piece.inputs, program.suffix == ".json")
+
+
+class _PiecePredictor:
+    """Holds no tensor between its runs, apart from the weights."""
+
+    def __init__(self, native: Any, inputs: Sequence[str], has_new_executor: bool) -> None:
+        self._native = native
+        self._inputs = [native.get_input_handle(name) for name in inputs]
+        self._outputs = [native.get_output_handle(name) for name in native.get_output_names()]
+        # The new executor keeps its inputs and outputs until they are replaced.
+        self._blanks = [(handle, _blank()) for handle in self._inputs + self._outputs if has_new_executor]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        try:
+            for handle, values in zip(self._inputs, inputs):
+                handle.copy_from_cpu(np.require(values, requirements="C"))
+            self._native.run()
+            return [handle.copy_to_cpu() for handle in self._outputs]
+        finally:
+            self._native.clear_intermediate_tensor()
+            for handle, blank in self._blanks:
+                handle.share_external_data(blank)
+
+
+def _blank() -> Any:
+    from paddle.base import core
+
+    tensor = core.DenseTensor()
+    tensor.set(np.zeros(1, np.float32), core.CPUPlace())
+    return tensor

@@ -286,7 +286,12 @@ def _inexact_way(forward: Forward[_Output], mode: Oversize, pixels: int, share: 
 
 
 def _refusal(
-    forward: Forward[_Output], mode: Oversize, allowed: Allowance, cost: Cost, bands: _BandTries | None, has_failed: bool
+    forward: Forward[_Output],
+    mode: Oversize,
+    allowed: Allowance,
+    cost: Cost,
+    bands: _BandTries | None,
+    has_failed: bool,
 ) -> BudgetError:
     needed = cost.of(forward.pixels)
     estimate = f"an estimated {format_bytes(needed)}{' on the GPU' if allowed.device is DeviceKind.GPU else ''}"

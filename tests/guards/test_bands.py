@@ -114,6 +114,7 @@ def page(height, width, batch, seed):
     return paddle.to_tensor(values)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     names=st.lists(st.sampled_from(sorted(BLOCKS)), min_size=1, max_size=4),
@@ -271,6 +272,21 @@ def test_hooks_and_stored_maps_see_the_whole_image_once(banded):
     output = network(x)
     np.testing.assert_array_equal(seen, [output.numpy()])
     assert_same(network[1].last, network[0](x))
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x.tile([1, 64, 1, 1]).cumsum(1)[:, :1],
+        lambda x: paddle.matmul(x.flatten(2)[..., ::8], x.flatten(2)[..., ::8], transpose_x=True).mean(),
+    ],
+    ids=["large maps", "attention"],
+)
+def test_a_network_of_unknown_operators_is_held_to_the_budget(forward):
+    network = Lambda(forward)
+    network.eval()
+    with pytest.raises(BudgetError, match="in bands"):
+        protect(network, budget="16MiB")(image(600, 64))
 
 
 def test_a_refusal_leaves_no_placeholder_behind_and_cannot_be_swallowed():

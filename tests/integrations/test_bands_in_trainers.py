@@ -10,6 +10,7 @@ from PIL import Image
 import paddle_memsafe
 from paddle_memsafe import BudgetError
 from paddle_memsafe.integrations.paddle import networks
+from paddle_memsafe.integrations.paddle.bands import tracer
 from paddle_memsafe.integrations.tally import Tally
 from paddle_memsafe.probes.readings import LimitKind
 from paddle_memsafe.sizes import MIB
@@ -92,7 +93,7 @@ def test_paddledetection_gives_the_same_results_in_bands(project, tmp_path, caps
     stock = det_inprocess.evaluate(tmp_path, "bbox.json")
     paddle_memsafe.enable(budget="70MiB", oversize="band")
     assert det_inprocess.evaluate(tmp_path, "bbox.json") == stock != []
-    paddle_memsafe.enable(budget="10MiB")
+    paddle_memsafe.enable(budget="7MiB")
     with pytest.raises(BudgetError, match="in bands"):
         det_inprocess.evaluate(tmp_path)
     paddle_memsafe.enable(oversize="auto")
@@ -107,6 +108,8 @@ def test_paddledetection_caps_only_when_memory_is_really_short(project, tmp_path
 
     write_large_detection(project, tmp_path, scale=2 if free == 25 else 1)
     lines = []
+    if free == 25:  # as for a network of unknown operators, whose maps must all exist whole
+        monkeypatch.setattr(tracer, "spatial_operator", lambda *call: None)
     monkeypatch.setattr(networks, "current_memory", lambda: FakeMemory(free * MIB, DeviceKind.CPU, LimitKind.CONTAINER))
     monkeypatch.setattr(Tally, "log", lambda tally, name: lines.extend(tally.lines()))
     paddle_memsafe.enable()

@@ -67,13 +67,17 @@ class Rows:
     def read(self, rows: range) -> Any:
         """Rows beyond the map's edges are zeros. Nothing is copied if one piece holds just these rows."""
         inside = range(max(0, rows.start), min(self._node.shape[self._axis], rows.stop))
-        overlapping = [(held, piece) for held, piece in self._pieces if held.start < rows.stop and rows.start < held.stop]
+        overlapping = [
+            (held, piece) for held, piece in self._pieces if held.start < rows.stop and rows.start < held.stop
+        ]
         if overlapping and overlapping[0][0] == rows:
             return overlapping[0][1]
         result, missing = self.new_piece(len(rows), zeroed=len(inside) < len(rows)), len(inside)
         for held, piece in overlapping:
             first, stop = max(held.start, rows.start), min(held.stop, rows.stop)
-            self._arrays.copy(result, first - rows.start, piece, range(first - held.start, stop - held.start), self._axis)
+            self._arrays.copy(
+                result, first - rows.start, piece, range(first - held.start, stop - held.start), self._axis
+            )
             missing -= stop - first
         assert not missing, "a sweep read a row that it does not hold"
         return result

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-__all__ = ["restoring_attributes_on_error", "experimenting"]
+__all__ = ["experimenting", "restoring_attributes_on_error"]
 
 
 @contextmanager

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...costs import GPU_MARGIN, GPU_WORKSPACE, Network
-from ...guards.bands import BandsDoNotFit
 from ...guards.arguments import Arguments, leaves, with_leaves
+from ...guards.bands import BandsDoNotFit
 from ...guards.oversize import Forward, Outcome, OversizeGuard
 from ...guards.sharing import BudgetGate
 from ...log import warn_once
@@ -103,6 +103,8 @@ class NetworkCall:
     """The largest `[batch, channels, height, width]` tensor among the arguments."""
     run_small: Callable[[Arguments], object] | None = None
     """Runs the network on blank arguments, to measure it. By default that is an ordinary call."""
+    is_in_dense_parts: Callable[[], bool] = lambda: True
+    """False once the call has gone on to work, such as choosing boxes, that the budget is not for."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -202,7 +204,13 @@ class _Bands:
         workspace, margin = (min(GPU_WORKSPACE, room // 2), GPU_MARGIN) if series is Series.GPU else (0, 1)
         limit = allocator.sizes()[series] + int((room - workspace) / margin)
         try:
-            output = run_in_bands(call.network, call.run, call.image.shape[0], lambda: limit - allocator.sizes()[series])
+            output = run_in_bands(
+                call.network,
+                call.run,
+                call.image.shape[0],
+                lambda: limit - allocator.sizes()[series],
+                call.is_in_dense_parts,
+            )
         except BandsDoNotFit as error:
             raise BandsDoNotFit(error.needed and int(error.needed * margin + workspace)) from None
         if paddle.is_grad_enabled():

@@ -63,9 +63,11 @@ def _run_guarded(call: NetworkCall) -> Any:
         return call.run()
     tally = current().state(_Evaluation).tally
     tally.count_batch(call.image.shape[0])
-    stock, run_small = functools.partial(_run_model, call), functools.partial(_run_dense_parts, call)
+    done = threading.Event()
+    stock, run_small = functools.partial(_run_model, call, done), functools.partial(_run_dense_parts, call)
     try:
-        outcome = _run_within_budget(replace(call, stock=stock, run_small=run_small), inputs)
+        guarded = replace(call, stock=stock, run_small=run_small, is_in_dense_parts=lambda: not done.is_set())
+        outcome = _run_within_budget(guarded, inputs)
     except _FailedLater as later:
         error = later.error
     else:
@@ -74,8 +76,8 @@ def _run_guarded(call: NetworkCall) -> Any:
     raise error
 
 
-def _run_model(call: NetworkCall, /, *args: Any, **kwargs: Any) -> Any:
-    dense_parts_done = threading.Event()
+def _run_model(call: NetworkCall, dense_parts_done: threading.Event, /, *args: Any, **kwargs: Any) -> Any:
+    dense_parts_done.clear()
     try:
         with _after_dense_parts(call.network, dense_parts_done.set):
             return call.stock(*args, **kwargs)

@@ -26,11 +26,17 @@ from .tracer import NoRoom, Tracer
 __all__ = ["is_compiled", "run_in_bands"]
 
 
-def run_in_bands(network: Any, run: Callable[[], Any], batch: int, room_left: Callable[[], int]) -> Any:
+def run_in_bands(
+    network: Any,
+    run: Callable[[], Any],
+    batch: int,
+    room_left: Callable[[], int],
+    is_counting: Callable[[], bool] = lambda: True,
+) -> Any:
     """The output of `run`, which calls `network` on `batch` images. Raises BandsDoNotFit."""
     import paddle
 
-    tracer = Tracer(batch, room_left)
+    tracer = Tracer(batch, room_left, is_counting)
     try:
         with restoring_attributes_on_error(network), paddle.no_grad(), intercepting(tracer, network):
             output = run()

@@ -65,7 +65,9 @@ def _copies_of(places: list[_Place], network: Any) -> list[_Place]:
     for namespace in map(vars, [*modules, *network.sublayers(include_self=True)]):
         if id(namespace) not in known and not names.keys().isdisjoint(map(id, list(namespace.values()))):
             known.add(id(namespace))
-            copies += [(namespace, key, value, names[id(value)]) for key, value in namespace.items() if id(value) in names]
+            copies += [
+                (namespace, key, value, names[id(value)]) for key, value in namespace.items() if id(value) in names
+            ]
     return copies
 
 

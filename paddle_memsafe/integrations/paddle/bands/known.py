@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from ....guards.bands import operators
 from ....guards.bands.graph import HEIGHT
 from ....guards.bands.operators import Operator, Reduction, Shape
 
-__all__ = ["REDUCTIONS", "Spatial", "is_pointwise", "reduced_axes", "spatial_operator"]
+__all__ = ["REDUCTIONS", "Spatial", "bytes_before_it_runs", "is_pointwise", "reduced_axes", "spatial_operator"]
 
 _Args = Sequence[Any]
 _ELEMENTWISE = {
@@ -74,6 +75,22 @@ def spatial_operator(name: str, args: _Args, kwargs: dict[str, Any]) -> Spatial 
     return reader(name, args) if reader and len(args) == count and not kwargs else None
 
 
+def bytes_before_it_runs(name: str, args: _Args) -> int:
+    """What an operator that runs whole will take, for the few that can take many times the size of their inputs."""
+    shapes = [list(getattr(value, "shape", ())) for value in args[:3]]
+    if name in ("matmul", "bmm", "Tensor.__matmul__") and len(args) > 1 and min(map(len, shapes[:2])) >= 2:
+        first, second = shapes[:2]
+        flips_first, flips_second = (*args[2:4], False, False)[:2]
+        count = max(math.prod(first[:-2]), math.prod(second[:-2]))
+        return int(
+            count * first[-1 if flips_first else -2] * second[-2 if flips_second else -1] * args[0].element_size()
+        )
+    if name == "deformable_conv":  # which unfolds its input on any device
+        x, offsets, weight = shapes
+        return int(math.prod([*x[:2], *weight[2:], *offsets[2:]]) * args[0].element_size())
+    return 0
+
+
 def _shape(tensor: Any) -> Shape:
     batch, channels, height, width = tensor.shape
     return batch, channels, height, width
@@ -106,7 +123,9 @@ def _transposed_convolution(name: str, args: _Args) -> Spatial | None:
         return None
     pads = operators.padding_pairs(x.shape[2:], weight.shape[2:], strides, paddings, algorithm)
     shape = _shape(x)
-    return Spatial(operators.transposed_convolution(shape, weight.shape, groups, strides, pads, dilations, extra or [0, 0]))
+    return Spatial(
+        operators.transposed_convolution(shape, weight.shape, groups, strides, pads, dilations, extra or [0, 0])
+    )
 
 
 def _pooling(name: str, args: _Args) -> Spatial | None:
@@ -144,7 +163,13 @@ def _resizing(name: str, args: _Args) -> Spatial | None:
 
 
 def _pad(
-    x: Any, pad: Any = None, mode: str = "constant", value: Any = 0, data_format: str | None = None, *more: Any, **other: Any
+    x: Any,
+    pad: Any = None,
+    mode: str = "constant",
+    value: Any = 0,
+    data_format: str | None = None,
+    *more: Any,
+    **other: Any,
 ) -> Spatial | None:
     """`paddle.nn.functional.pad`. Its own operators work on five dimensions, which the table does not know."""
     if more or other.keys() - {"name"} or data_format not in (None, "NCHW") or not isinstance(value, (int, float)):

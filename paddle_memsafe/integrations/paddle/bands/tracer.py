@@ -15,7 +15,7 @@ from ....guards.bands import BandsDoNotFit, Node, evaluate, operators, plan
 from ....guards.bands.graph import Kernel, pending_ancestors
 from ..amp import amp_mode, in_amp_mode, is_amp_on
 from .arrays import PaddleArrays
-from .known import REDUCTIONS, Spatial, is_pointwise, reduced_axes, spatial_operator
+from .known import REDUCTIONS, Spatial, bytes_before_it_runs, is_pointwise, reduced_axes, spatial_operator
 
 __all__ = ["NoRoom", "Tracer"]
 
@@ -45,13 +45,14 @@ class _Inside(threading.local):
 
 
 class Tracer:
-    """`room_left` gives the bytes that may still be allocated."""
+    """`room_left` gives the bytes that may still be allocated. Unknown operators must keep to it while `is_counting`."""
 
-    def __init__(self, batch: int, room_left: Callable[[], int]) -> None:
+    def __init__(self, batch: int, room_left: Callable[[], int], is_counting: Callable[[], bool]) -> None:
         import paddle
 
         self._paddle = paddle
         self._batch, self._room_left, self._room = batch, room_left, room_left()
+        self._is_counting = is_counting
         self._thread = threading.get_ident()
         self._inside, self._lock = _Inside(), threading.RLock()
         self._is_closed = False
@@ -74,7 +75,9 @@ class Tracer:
         changes = is_in_place or name in _CHANGES_A_TENSOR or kwargs.get("out") is not None
         with self._own_calls():
             if is_traced and self._may_put_off(tensors, waiting):
-                given = {key: value for key, value in kwargs.items() if key != "name" and (key != "out" or value is not None)}
+                given = {
+                    key: value for key, value in kwargs.items() if key != "name" and (key != "out" or value is not None)
+                }
                 output = self._put_off(name, stock, args, given)
                 if output is not _NOT_KNOWN:
                     return output
@@ -83,9 +86,12 @@ class Tracer:
             self._fill(waiting + (self._readers_of(tensors) if changes else []))
             if changes:  # what reads the maps that have just been filled
                 self._fill(self._readers_of(tensors))
+        is_counted = is_traced and self._is_counting()
+        if is_counted:
+            self._require_room(bytes_before_it_runs(name, args))
         output = stock(*args, **kwargs)
-        if waiting and (left := self._room_left()) < 0:
-            raise NoRoom(self._room - left)
+        if is_counted:
+            self._require_room(0)
         return output
 
     def finish(self, output: Any) -> None:
@@ -107,6 +113,11 @@ class Tracer:
                 yield
             finally:
                 self._inside.is_on = False
+
+    def _require_room(self, needed: int) -> None:
+        """An unknown operator runs whole. Most show what they need only once they have run."""
+        if (left := self._room_left() - needed) < 0:
+            raise NoRoom(self._room - left)
 
     def _may_put_off(self, tensors: Sequence[Any], waiting: Sequence[Any]) -> bool:
         if self._paddle.is_grad_enabled() or not all(tensor.is_dense() for tensor in tensors):

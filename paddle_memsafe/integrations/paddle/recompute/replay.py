@@ -27,7 +27,6 @@ from .tensors import alias, are_same, checksum
 __all__ = ["Replay", "Saved"]
 
 
-
 class Saved:
     """Stands in the autograd graph for a tensor that the backward pass will need."""
 
@@ -204,5 +203,3 @@ def _set_random_state(state: Any) -> None:
     on_device, on_cpu = state
     paddle.set_rng_state(on_device)
     paddle.framework.core.default_cpu_generator().set_state(on_cpu)
-
-

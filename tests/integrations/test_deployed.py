@@ -68,17 +68,26 @@ def test_four_threads_get_their_own_boxes(ocr, capsys):
     stock = [read(ocr, page) for page in pages]
     paddle_memsafe.enable(budget="120MiB")
     found = in_threads(*(lambda page=page: [read(ocr, page) for _ in range(2)] for page in pages))
-    assert found[:3] == [[expected] * 2 for expected in stock[:3]]
-    for tiled in found[3]:
-        assert texts(tiled) == texts(stock[3]) != []
-        np.testing.assert_allclose([box for _, box in tiled], [box for _, box in stock[3]], atol=4)
-    assert capsys.readouterr().err.count("so it was tiled") == 2
+    assert found == [[expected] * 2 for expected in stock]
+    assert (len(stock[3]), capsys.readouterr().err.count("so it ran in bands")) == (3, 2)
 
 
-@pytest.mark.parametrize("mode", ["error", "band"])
-def test_a_refusal_names_the_file_and_the_predictor_works_afterwards(ocr, tmp_path, mode):
+def test_tiles_only_when_they_are_asked_for(ocr, capsys):
+    page = np.asarray(sparse_text_page((1100, 1300), 3, seed=3))
+    stock = read(ocr, page)
+    paddle_memsafe.enable(budget="60MiB")
+    with pytest.raises(BudgetError, match=r"at least [\d.]+ MiB in bands"):
+        read(ocr, page)
+    paddle_memsafe.enable(budget="120MiB", oversize="tile")
+    tiled = read(ocr, page)
+    assert texts(tiled) == texts(stock) != []
+    np.testing.assert_allclose([box for _, box in tiled], [box for _, box in stock], atol=4)
+    assert capsys.readouterr().err.count("so it was tiled") == 1
+
+
+def test_a_refusal_names_the_file_and_the_predictor_works_afterwards(ocr, tmp_path):
     sparse_text_page((1100, 1300), lines=3).save("large.png")
-    paddle_memsafe.enable(budget="120MiB", oversize=mode)
+    paddle_memsafe.enable(budget="120MiB", oversize="error")
     with pytest.raises(BudgetError, match=r"large\.png"):
         ocr.ocr("large.png")
     finding = only(as_json("report", tmp_path), "oom")
@@ -149,6 +158,9 @@ def test_a_thin_strip_is_limited_before_the_resize(capsys):
     with pytest.raises(MemoryError):
         ocr.text_detector(strip)
     paddle_memsafe.enable(budget="400MiB")
+    with pytest.raises(BudgetError, match=r"would be resized to 147200x736.*oversize=cap"):
+        ocr.text_detector(strip)
+    paddle_memsafe.enable(budget="400MiB", oversize="cap")
     assert len(ocr.text_detector(strip)[0]) == 0
     assert "would be resized to 147200x736" in capsys.readouterr().err
 
@@ -230,6 +242,24 @@ print("RESULT", json.dumps(len(read("page.png"))))"""
     ]
 
 
+@pytest.mark.parametrize("api", [2, pytest.param(3, marks=NEEDS_PADDLE_3)])
+@pytest.mark.slow
+def test_under_a_cap_that_stops_stock_a_page_reads_as_without_it(tmp_path, api):
+    sparse_text_page((1600, 2080), lines=12).save(tmp_path / "page.png")
+    code = f"""
+import paddle_memsafe, psutil, resource
+read = deployed.reader({api}, **{OPTIONS[api]})
+uncapped = deployed.in_a_fork(lambda: read("page.png"))
+resource.setrlimit(resource.RLIMIT_DATA, [psutil.Process().memory_info().data + 480 * 2**20] * 2)
+stock = deployed.in_a_fork(lambda: read("page.png"))
+paddle_memsafe.enable()
+print("RESULT", json.dumps([uncapped, stock, read("page.png")]))"""
+    run = run_script(tmp_path, code, protected=False)
+    uncapped, stock, ours = run.result
+    assert (len(uncapped), stock, ours) == (12, None, uncapped)
+    assert "so it ran in bands" in run.err
+
+
 @NEEDS_PADDLE_3
 def test_paddlex_from_threads_and_with_long_lines(tmp_path):
     Image.fromarray(text_line(160)).save(tmp_path / "short.png")
@@ -276,6 +306,6 @@ def test_a_script_in_tools_infer(tmp_path):
     sparse_text_page((900, 900), lines=3).save(tmp_path / "pages/a.png")
     script, model = ocr_parts.WHEEL / "tools/infer/predict_det.py", deployed.model_folder("det")
     words = [script, "--image_dir=pages", f"--det_model_dir={model}", "--use_gpu=false"]
-    run = python(*CLI, "run", "--set", "budget=60MiB", *words, cwd=tmp_path, cap=3 * GIB)
+    run = python(*CLI, "run", "--set", "budget=120MiB", *words, cwd=tmp_path, cap=3 * GIB)
     assert (run.status, "pages/a.png (896x896 at the network) does not fit" in run.err) == (0, True), run.err
     assert "unprotected" not in run.err

@@ -6,6 +6,7 @@
 
 import importlib.metadata
 import importlib.util
+import json
 import os
 import sys
 import tempfile
@@ -118,6 +119,19 @@ def paddleocr_3(**options):
         options.update({f"{role}_{key}": value for key, value in paddlex_model(kind, folder).items()})
     unused = {"use_doc_orientation_classify": False, "use_doc_unwarping": False}
     return PaddleOCR(**options, **unused, device="cpu", enable_mkldnn=False, cpu_threads=1)
+
+
+def in_a_fork(function):
+    """Its result, passed through JSON, or None if it fails. This process keeps the memory that it had."""
+    with tempfile.TemporaryFile("w+") as file:
+        if not (child := os.fork()):
+            try:
+                print(json.dumps(function()), file=file, flush=True)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        file.seek(0)
+        return json.loads(file.read() or "null")
 
 
 def reader(api, **options):

@@ -72,7 +72,8 @@ class PirProgram:
     def _operation(self, entry: _Entry, outputs: list[str]) -> Operation:
         """It includes the entries that pack its lists, and the constants that are really its attributes."""
         kind, attributes = _kind(entry).rstrip("_"), _attributes(entry)
-        inputs, entries = [], []
+        inputs: list[str] = []
+        entries: list[_Entry] = []
         position, attribute = _ATTRIBUTE_INPUTS.get(kind, (None, ""))
         for index, name in enumerate(map(_name, entry["I"])):
             maker = self._makers.get(name) if name != "v0" else None

@@ -10,8 +10,9 @@ from typing import Any, Optional
 
 import numpy as np
 
+from ....shortages import shortage_of
 from .pieces import Piece
-from .program import Program
+from .program import Program, UnsupportedProgram
 
 __all__ = ["Engine", "Runners"]
 
@@ -48,6 +49,14 @@ class Runners:
         self._predictors.clear()
 
     def _create(self, piece: Piece, paddings: _Paddings) -> _PiecePredictor:
+        try:
+            return self._write_and_load(piece, paddings)
+        except (OSError, RuntimeError, ValueError) as error:
+            if shortage_of(error):
+                raise
+            raise UnsupportedProgram(f"its {piece.operations[0].kind} could not be loaded alone: {error}") from error
+
+    def _write_and_load(self, piece: Piece, paddings: _Paddings) -> _PiecePredictor:
         from paddle import inference
 
         program, (head, *tail) = self._program, piece.operations

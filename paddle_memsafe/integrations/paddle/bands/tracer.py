@@ -29,7 +29,7 @@ _CHANGES_A_TENSOR = {
     *(f"Tensor.{name}" for name in ("_clear", "_clear_dataptr", "_clear_to_zero_allocation", "data_ptr")),
     *(f"Tensor.{name}" for name in ("_share_buffer_to", "_unsafe_share_buffer_to", "_share_underline_tensor_to")),
 }
-_NOT_KNOWN = object()
+_NOT_KNOWN: Any = object()
 
 
 class NoRoom(BaseException):
@@ -132,7 +132,7 @@ class Tracer:
 
     def _put_off(self, name: str, stock: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What the call returns, with a placeholder for its map; or `_NOT_KNOWN`."""
-        first = args[0] if args else None
+        first: Any = args[0] if args else None
         is_waiting = id(first) in self._placeholders
         if name in ("shape", "shape64") and is_waiting:
             return self._paddle.to_tensor(list(first.shape), stock(self._paddle.zeros([1])).dtype)

@@ -192,6 +192,17 @@ def test_the_real_detectors(size, height, share):
     run_within(calibrated(ocr_parts.V5(size), (64, 64)), image(height, 128), share)
 
 
+@pytest.mark.slow
+def test_the_server_detector_in_float64():
+    """Untrained, it amplifies float32's rounding. Here only a wrong row could show."""
+    paddle.seed(0)
+    network, x = calibrated(ocr_parts.V5("server"), (64, 64)), image(288, 64).astype("float64")
+    network.to(dtype="float64")
+    stock = network(x)["maps"].numpy()
+    ours = run_in_bands(network, lambda: network(x), 1, lambda: 24 * MIB)["maps"].numpy()
+    np.testing.assert_allclose(ours, stock, rtol=0, atol=1e-7)
+
+
 def test_a_map_that_the_code_holds_but_never_reads_again_takes_no_memory():
     def forward(x, first, narrow):
         held = first(x)

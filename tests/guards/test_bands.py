@@ -222,7 +222,23 @@ def by_value(x, net):
     return y / 255 if y.max() > 255 else y
 
 
+def through_data(x, net):
+    y = net(x)
+    y.data = y.data.clip(0, 0.1)
+    return y, net(x).data.numpy(), paddle.Tensor(net(x)).numpy()
+
+
+def with_changing_arguments(x, net):
+    y, sides, scale = net(x), [1, 1, 1, 1], np.ones((2, 1, 1), "float32")
+    first = F.pad(y * scale, sides)
+    sides[:], scale[:] = [2, 0, 2, 0], 3
+    return first + F.pad(y * scale, sides)
+
+
 FORWARDS = {
+    "aliases of a map": through_data,
+    "arguments that change afterwards": with_changing_arguments,
+    "an array as tall as the map": lambda x, net: net(x) * np.linspace(0, 1, 600, dtype="float32")[:, None],
     "sizes and numbers beside the map": with_sizes,
     "a branch on the longer side": lambda x, net: net(x) * (2 if max(x.shape[2:]) > 512 else 1),
     "a branch on the shape": lambda x, net: net(x if x.shape[2] > x.shape[3] else x[:, :, ::2]),

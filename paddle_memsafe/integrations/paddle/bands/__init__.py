@@ -45,7 +45,7 @@ def run_in_bands(
     except NoRoom as stop:
         needed = stop.needed
     except Exception as error:
-        # Paddle refuses to read a placeholder, should one reach it by a way that is not intercepted.
+        # An operator refuses a placeholder, should one reach it by a way that is not intercepted.
         if "memory_size()" not in str(error):
             raise
         needed = None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
@@ -22,6 +22,7 @@ _READS_NO_VALUES = {
     *("contiguous", "stride"),  # a placeholder is contiguous already
 }
 _ARITHMETIC = {f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv") for side in ("", "r")}
+_MAKE_AN_ALIAS = ("__init__", "data")  # an alias of a placeholder would never be filled
 _Place = tuple[Any, str, Any, str]
 """An object, the name of its attribute, the function there, and the name by which the tracer knows that function."""
 
@@ -51,7 +52,8 @@ def _places() -> list[_Place]:
             if isinstance(value, (BuiltinFunctionType, functools.partial)):
                 places.append((vars(module), name, value, prefix + name))
     for name, value in vars(paddle.Tensor).items():
-        if name in _ARITHMETIC or (isinstance(value, MethodDescriptorType) and name not in _READS_NO_VALUES):
+        is_compiled = isinstance(value, MethodDescriptorType) and name not in _READS_NO_VALUES
+        if is_compiled or name in _ARITHMETIC or name in _MAKE_AN_ALIAS:
             places.append((paddle.Tensor, name, value, f"Tensor.{name}"))
     return places
 
@@ -71,7 +73,15 @@ def _copies_of(places: list[_Place], network: Any) -> list[_Place]:
     return copies
 
 
-def _routed(tracer: Tracer, name: str, stock: Callable[..., Any], is_method: bool) -> Callable[..., Any]:
+def _routed(tracer: Tracer, name: str, stock: Any, is_method: bool) -> Any:
+    if name == "Tensor.data":
+        read, write = (
+            _routed(tracer, name, stock.__get__, True),
+            _routed(tracer, "Tensor.set_data_", stock.__set__, True),
+        )
+        return property(read, write)
+    if name == "Tensor.__init__":  # whose first argument is not a tensor yet
+        return lambda new, /, *args, **kwargs: tracer.call(name, functools.partial(stock, new), *args, **kwargs)
     if not is_method:
         return functools.partial(tracer.call, name, stock)
 

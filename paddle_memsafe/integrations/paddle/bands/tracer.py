@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
+
 from ....guards.arguments import leaves, with_leaves
 from ....guards.bands import BandsDoNotFit, Node, evaluate, operators, plan
 from ....guards.bands.graph import Kernel, pending_ancestors
@@ -78,7 +80,8 @@ class Tracer:
                 given = {
                     key: value for key, value in kwargs.items() if key != "name" and (key != "out" or value is not None)
                 }
-                output = self._put_off(name, stock, args, given)
+                own_args, given = with_leaves([args, given], leaves([args, given]))  # the caller may change its lists
+                output = self._put_off(name, stock, own_args, given)
                 if output is not _NOT_KNOWN:
                     return output
             if name == "functional.pad":  # whose own operators come here in turn
@@ -132,6 +135,8 @@ class Tracer:
 
     def _put_off(self, name: str, stock: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """What the call returns, with a placeholder for its map; or `_NOT_KNOWN`."""
+        if any(isinstance(value, np.ndarray) for value in leaves([args, kwargs])):  # which may span the map, or change
+            return _NOT_KNOWN
         first: Any = args[0] if args else None
         is_waiting = id(first) in self._placeholders
         if name in ("shape", "shape64") and is_waiting:
@@ -233,7 +238,7 @@ class Tracer:
         return self._placeholder_for(node)
 
     def _placeholder_for(self, node: Node) -> Any:
-        """A tensor of the node's shape, on the memory of one number. Paddle refuses to read such a tensor."""
+        """A tensor of the node's shape, on the memory of one number. Paddle's operators refuse such a tensor."""
         tensor = self._paddle.empty([1], node.dtype)
         tensor.get_tensor()._set_dims(list(node.shape))
         placeholders, choices, key = self._placeholders, self._kernel_choices, id(tensor)

@@ -75,11 +75,8 @@ def _copies_of(places: list[_Place], network: Any) -> list[_Place]:
 
 def _routed(tracer: Tracer, name: str, stock: Any, is_method: bool) -> Any:
     if name == "Tensor.data":
-        read, write = (
-            _routed(tracer, name, stock.__get__, True),
-            _routed(tracer, "Tensor.set_data_", stock.__set__, True),
-        )
-        return property(read, write)
+        read = functools.partial(tracer.call, name, stock.__get__)
+        return property(read, functools.partial(tracer.call, "Tensor.set_data_", stock.__set__))
     if name == "Tensor.__init__":  # whose first argument is not a tensor yet
         return lambda new, /, *args, **kwargs: tracer.call(name, functools.partial(stock, new), *args, **kwargs)
     if not is_method:

@@ -225,7 +225,7 @@ def _smaller_ocr_input(evidence: Evidence) -> str:
     smaller = offer(f"Scale pages down, to {side} px or less", _with_keywords(evidence, keywords))
     if evidence.setup and evidence.frames and not _DETECTOR_FRAME.search(evidence.frames):
         smaller = None  # the model that failed is another, which those keywords do not reach
-    lines = choices(smaller, offer("Have large pages run in tiles", guard))
+    lines = choices(smaller, offer("Have large pages run in bands", guard))
     return lines or "Scale the image down before the call, or free some memory."
 
 

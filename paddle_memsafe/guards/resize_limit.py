@@ -34,7 +34,8 @@ class ResizeLimits:
 
     def limited_size(self, source: tuple[int, int], size: tuple[int, int], mode: Oversize) -> tuple[int, int] | None:
         """The size to use for an image that the resize rule would take from `source` to `size`; None to keep that."""
-        if self._might_stock_finish(size[0] * size[1]):
+        pixels = size[0] * size[1]
+        if self._might_stock_finish(pixels) or (mode is Oversize.AUTO and self._might_bands_fit(pixels)):
             return None
         max_pixels = self._host_pixels
         # Enlarging that much adds nothing to read, so it is not worth the time, unless the exact result was asked for.
@@ -45,7 +46,7 @@ class ResizeLimits:
                 fitting = self.network.pixels_within(self.device.device, self.device.bytes)
             max_pixels = min(max_pixels, max(fitting, source[0] * source[1]))
         max_pixels = max(max_pixels, ALWAYS_ALLOWED)
-        return capped_size(size, max_pixels) if size[0] * size[1] > max_pixels else None
+        return capped_size(size, max_pixels) if pixels > max_pixels else None
 
     def exceeded_by(self, size: tuple[int, int]) -> tuple[Allowance, int]:
         """The allowance that an input of this size does not fit in, and the bytes that it needs there."""
@@ -62,6 +63,10 @@ class ResizeLimits:
             needed = self.cost.of(pixels)
             return self.device.is_worth_trying(needed, not self.cost.is_cautious) or needed <= self.device.utmost
         return pixels * _BELOW_ANY_DETECTOR[self.device.device] <= self.device.utmost
+
+    def _might_bands_fit(self, pixels: int) -> bool:
+        in_bands = self.network.peak_in_bands(self.device.device, pixels)
+        return pixels <= self._host_pixels and in_bands <= self.device.bytes
 
     @property
     def _host_pixels(self) -> int:

@@ -63,7 +63,7 @@ class Split:
     own_fix: Callable[[int], Fix] | None = None
     """Where there is no trainer's command: the fix for an input that is too large, given the longest side that fits."""
     is_exported: bool = False
-    """Whether the network is an exported program, which cannot run in bands."""
+    """Whether the network is an exported program. With `auto`, that runs in bands or is refused."""
     batch_size: int = 1
     trains: bool = False
     """Whether targets are made from its labels."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from paddle_memsafe.costs import SERVER_DETECTOR
+from paddle_memsafe.costs import DEPLOYED_MODELS, SERVER_DETECTOR
 from paddle_memsafe.guards.resize_limit import ResizeLimits
 from paddle_memsafe.probes.budget import allowance
 from paddle_memsafe.probes.readings import LimitKind
@@ -26,3 +26,10 @@ def test_only_what_stock_cannot_finish_is_limited(source, size, host, card, is_l
     on_host = allowance(FakeMemory(host * GIB, DeviceKind.CPU, LimitKind.CONTAINER))
     limits = ResizeLimits(on_host, allowance(FakeMemory(card * GIB)), SERVER_DETECTOR, workers=8)
     assert (limits.limited_size(source, size, Oversize.AUTO) is not None) == is_limited
+
+
+@pytest.mark.parametrize(("mode", "is_limited"), [(Oversize.AUTO, False), (Oversize.CAP, True)])
+def test_a_strip_that_fits_only_in_bands_keeps_its_size(mode, is_limited):
+    host = allowance(FakeMemory(10 * GIB, DeviceKind.CPU, LimitKind.CONTAINER))
+    limits = ResizeLimits(host, host, DEPLOYED_MODELS["mobile-det"])
+    assert (limits.limited_size((20, 4000), (736, 147200), mode) is not None) == is_limited

@@ -147,9 +147,11 @@ class MemoryChecks:
             message += self._spec.caveat
             is_sure = not fits
         fallback = "scaled down" if split.resize_option or blown_up else "cut into tiles"
-        if split.is_exported:
-            message += f" Protected, it is {'squeezed' if network.reads_lines else fallback}, which is not exact."
-        elif bands_fit and not blown_up:
+        if network.reads_lines:
+            message += " Protected, it is squeezed, which is not exact."
+        elif split.is_exported and not bands_fit:
+            message += f" Protected, it is refused with BudgetError. Bands would need {format_bytes(in_bands)}."
+        elif bands_fit:
             message += f" Protected, it runs in bands, with the same result, in as little as {format_bytes(in_bands)}."
         else:
             message += f" Protected, it is {fallback}, which is not exact. Bands would need {format_bytes(in_bands)}."
@@ -167,7 +169,7 @@ class MemoryChecks:
             message += f" That is so only if {', '.join(split.resize.unknown)} does not make it smaller."
             is_sure = False
         details = {**fix.details, "input_shape": list(shape), "largest_tensor": network.largest * pixels}
-        details["bytes_in_bands"] = None if split.is_exported else in_bands
+        details["bytes_in_bands"] = None if network.reads_lines else in_bands
         severity = Severity.ERROR if is_sure else Severity.WARNING
         return needed, None, Fault(Code.INPUT_TOO_LARGE, severity, message, Fix(fix.text, details), needed)
 

@@ -25,7 +25,10 @@ _COPIES_WHEN_WHOLE = 4  # of an unknown operation's inputs: the predictor's own,
 class Call:
     """Known pieces only add to the graph. It is evaluated where an unknown one needs its inputs, and at the end."""
 
-    def __init__(self, program: Program, pieces: list[Piece], runners: Runners, is_on_cpu: bool, room: int) -> None:
+    def __init__(
+        self, program: Program, pieces: list[Piece], runners: Runners, is_on_cpu: bool, uses_onednn: bool, room: int
+    ) -> None:
+        self._uses_onednn = uses_onednn
         self._program, self._pieces, self._runners, self._room = program, pieces, runners, room
         self._mean = Reduction.MEAN_IN_ORDER if is_on_cpu else Reduction.MEAN
         self._nodes: dict[str, Node] = {}
@@ -43,7 +46,7 @@ class Call:
         return self._values([nodes[name] for name in program.outputs])
 
     def _apply(self, piece: Piece, inputs: list[Node]) -> list[Node]:
-        operator = operator_of(piece, self._program, [node.shape for node in inputs], self._mean)
+        operator = operator_of(piece, self._program, [node.shape for node in inputs], self._mean, self._uses_onednn)
         if operator is None:
             values = self._values(inputs, then_needed=_COPIES_WHEN_WHOLE * sum(node.bytes for node in inputs))
             return [_node_with(output) for output in self._runners.run_once(piece, values)]

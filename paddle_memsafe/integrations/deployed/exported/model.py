@@ -11,7 +11,7 @@ import numpy as np
 from ....guards.bands import BandsDoNotFit
 from ....log import warn_once
 from .calls import Call
-from .overhead import Overhead, few_compiled_kernels
+from .overhead import ALL_KERNELS, Overhead, few_compiled_kernels
 from .pdmodel import PdmodelProgram
 from .pieces import Piece, pieces_of
 from .pir import PirProgram
@@ -59,13 +59,14 @@ class ExportedModel:
             if free_in_process is not None:
                 if self._engine.is_on_cpu:
                     set_aside += max(0, room + overhead.reserved - free_in_process)
-                if overhead.uses_onednn:
+                if overhead.uses_onednn and free_in_process < room + overhead.resident + ALL_KERNELS:
                     stack.enter_context(few_compiled_kernels())
                 if overhead.has_new_executor:
                     stack.callback(loaded.runners.close)  # the recogniser may need what their threads reserve
             for_maps = max(0, int((room - set_aside) / _HOLES))
             try:
-                return Call(loaded.program, loaded.pieces, loaded.runners, self._engine.is_on_cpu, for_maps).run(x)
+                is_on_cpu, uses_onednn = self._engine.is_on_cpu, overhead.uses_onednn
+                return Call(loaded.program, loaded.pieces, loaded.runners, is_on_cpu, uses_onednn, for_maps).run(x)
             except BandsDoNotFit as error:
                 raise BandsDoNotFit(error.needed and math.ceil(error.needed * _HOLES) + 1 + set_aside) from None
 

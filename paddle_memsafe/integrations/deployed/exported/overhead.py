@@ -10,11 +10,13 @@ from dataclasses import dataclass
 
 from ....sizes import MIB
 
-__all__ = ["Overhead", "few_compiled_kernels"]
+__all__ = ["ALL_KERNELS", "Overhead", "few_compiled_kernels"]
 
+ALL_KERNELS = 512 * MIB
+"""Enough for all the compiled kernels that oneDNN keeps by default."""
 _COPIES_OF_WEIGHTS = 3  # the file's, the predictors', and those in the engine's own layout
 _PREDICTOR = MIB // 4
-_ONEDNN_CODE = 32 * MIB
+_ONEDNN_CODE = 48 * MIB
 _THREAD_STACK = 9 * MIB
 _KERNELS_KEPT = 128  # by default 1,024, each of which reserves 256 KiB
 _RESERVED_FOR_KERNELS = 64 * MIB

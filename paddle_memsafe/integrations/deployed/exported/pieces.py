@@ -14,6 +14,7 @@ from .roles import Role, constant_operations, operator_for, role_of
 __all__ = ["Piece", "operator_of", "pieces_of"]
 
 _CHANNEL_BLOCK = 16  # oneDNN pads a map's channels to a multiple of this
+_BUFFERS = 3
 
 
 @dataclass(eq=False)
@@ -81,7 +82,9 @@ def _can_join(piece: Piece, operation: Operation, inputs: Sequence[str], program
     return last[1] >= min(first[1], new[1])  # a map with few channels stays apart, because it is cheap to keep
 
 
-def operator_of(piece: Piece, program: Program, shapes: Sequence[Shape], mean: Reduction) -> Operator | None:
+def operator_of(
+    piece: Piece, program: Program, shapes: Sequence[Shape], mean: Reduction, uses_onednn: bool
+) -> Operator | None:
     """For inputs of those shapes. None if the piece must run whole."""
     if piece.role is Role.UNKNOWN:
         return None
@@ -94,10 +97,12 @@ def operator_of(piece: Piece, program: Program, shapes: Sequence[Shape], mean: R
         steps.append(step)
     head, shape = steps[0], steps[-1].shape
     pixels = shape[2] * shape[3]
-    # The predictor has a copy of each input, another in its own layout, and every map that it makes.
-    held = sum(map(math.prod, shapes)) + sum(map(_padded_size, known.values()))
+    # The predictor has a copy of each input, another in its own layout, and a few buffers that its maps share.
+    held = sum(map(math.prod, shapes)) + sum(map(_padded_size, shapes))
+    held += min(len(steps), _BUFFERS) * max(_padded_size(step.shape) for step in steps)
+    unfolded = 0 if uses_onednn else max(step.scratch for step in steps)
     work = sum(math.prod(step.shape) * step.work for step in steps) / math.prod(shape)
-    return replace(head, shape=shape, scratch=max(step.scratch for step in steps) + held / pixels, work=work)
+    return replace(head, shape=shape, scratch=unfolded + held / pixels, work=work)
 
 
 def _padded_size(shape: Shape) -> int:

@@ -74,6 +74,8 @@ class Runners:
             if program.suffix == ".pdmodel" and hasattr(config, "enable_new_ir"):
                 config.enable_new_ir(False)  # the new executor starts a thread for each predictor
                 config.enable_new_executor(False)
+            if program.suffix == ".pdmodel":
+                config.enable_memory_optim()
             return _PiecePredictor(inference.create_predictor(config), piece.inputs, program.suffix == ".json")
 
 

@@ -61,12 +61,12 @@ def test_a_photo_that_a_text_detector_cannot_evaluate(tmp_path, mode, severity):
     ocr_project.write_config(
         tmp_path, val=[(300, 400), ocr_project.PHONE_PHOTO, (300, 400)], memsafe={"oversize": mode}
     )
-    output = dry_run(tmp_path, ocr_project.TOOL, "train", "-c", "job.yml", flags=["--budget", "2GiB"])
+    output = dry_run(tmp_path, ocr_project.TOOL, "train", "-c", "job.yml", flags=["--budget", "1GiB"])
     finding = only(output, "input-too-large")
     assert (finding["severity"], finding["sample"]) == (severity, str(tmp_path / "val/1.png"))
     assert finding["bytes"] == pytest.approx(524 * 3136 * 4224, rel=0.1)
     assert output["status"] == (severity == "error")
-    scanned = as_json("scan", "-c", tmp_path / "job.yml", "--budget", "2GiB")["findings"]
+    scanned = as_json("scan", "-c", tmp_path / "job.yml", "--budget", "1GiB")["findings"]
     (same,) = (other for other in scanned if other["sample"] == finding["sample"])
     assert same["severity"] == severity
     if mode == "auto":

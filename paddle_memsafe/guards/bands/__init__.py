@@ -18,7 +18,7 @@ the rows that some operator will still read are held. So no row of a convolution
 
 from .executor import evaluate
 from .graph import Node
-from .planning import BandsDoNotFit, plan
+from .planning import BandsDoNotFit, Tuning, plan
 from .rows import Arrays, NumpyArrays
 
-__all__ = ["Arrays", "BandsDoNotFit", "Node", "NumpyArrays", "evaluate", "plan"]
+__all__ = ["Arrays", "BandsDoNotFit", "Node", "NumpyArrays", "Tuning", "evaluate", "plan"]

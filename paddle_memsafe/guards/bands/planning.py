@@ -10,15 +10,28 @@ from .graph import HEIGHT, WIDTH, Node, pending_ancestors
 from .schedule import Schedule
 from .stages import Stage, stages_for
 
-__all__ = ["BandsDoNotFit", "Plan", "plan"]
+__all__ = ["BandsDoNotFit", "Plan", "Tuning", "plan"]
 
-_MOST_SCRATCH = 24 << 20  # an allocator maps a larger block afresh each time, which is slow
 _SCRATCH_SHARE = 8
-_WORK_OF_A_CALL = 3e6  # multiplications that take as long as calling an operator does
-_WORK_OF_A_NUMBER = 20  # and as reading and writing one number does
+_WORK_OF_A_NUMBER = 20  # multiplications that take as long as reading and writing one number does
 _GOOD_ENOUGH = 1.15  # of the time that the operators would take whole
-_BAND_PIXELS = 1 << 18
 _MOST_STEPS = 512
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What makes bands quick for one way of running operators. None of it bears on the output."""
+
+    band_pixels: int
+    """Of the largest map. Taller bands are no quicker."""
+    most_scratch: int
+    """Bytes. An operator that would need more makes its rows in parts."""
+    work_of_a_call: float
+    """The multiplications that take as long as calling an operator does."""
+
+
+# An allocator maps a block of more than 32 MiB afresh each time, which is slow.
+_FOR_SINGLE_OPERATORS = Tuning(band_pixels=1 << 18, most_scratch=24 << 20, work_of_a_call=3e6)
 
 
 class BandsDoNotFit(Exception):
@@ -43,13 +56,11 @@ def plan(
     targets: Sequence[Node],
     room: int,
     wanted: Collection[Node] = (),
-    band_pixels: int = _BAND_PIXELS,
-    work_of_a_call: float = _WORK_OF_A_CALL,
+    tuning: Tuning = _FOR_SINGLE_OPERATORS,
 ) -> Plan:
     """How to compute `targets` in `room` bytes. Raises BandsDoNotFit.
 
-    `wanted` maps may be needed later, so those on the way are kept if there is room. Bands of more than `band_pixels`
-    of the largest map are taken to be no quicker.
+    `wanted` maps may be needed later, so those on the way are kept if there is room.
     """
     nodes = pending_ancestors(targets)
     size = [max(each.shape[axis] for node in nodes for each in [node, *node.inputs]) for axis in (HEIGHT, WIDTH)]
@@ -59,10 +70,10 @@ def plan(
         best = None
         # Rows lie together in memory, and are added up in stock's order. So columns are for a strip, or a last resort.
         for axis in (HEIGHT, WIDTH) if size[1] <= 4 * size[0] else (WIDTH, HEIGHT):
-            shares = _shares(size[axis - HEIGHT], band_pixels / math.prod(size))
+            shares = _shares(size[axis - HEIGHT], tuning.band_pixels / math.prod(size))
             for largest_kept in _sizes_to_keep(nodes, room):
                 stages = stages_for(targets, kept, axis, largest_kept)
-                steps, peak, work = _fit(stages, axis, shares, room, work_of_a_call, least_peak)
+                steps, peak, work = _fit(stages, axis, shares, room, tuning, least_peak)
                 least_peak = min(least_peak, peak)
                 if peak <= room and (best is None or work < best.work):
                     best = Plan(targets, kept, steps, peak, work)
@@ -95,7 +106,7 @@ def _shares(length: int, largest: float) -> list[float]:
 
 
 def _fit(
-    stages: Sequence[Stage], axis: int, shares: Sequence[float], room: int, work_of_a_call: float, to_beat: float
+    stages: Sequence[Stage], axis: int, shares: Sequence[float], room: int, tuning: Tuning, to_beat: float
 ) -> tuple[list[tuple[Stage, Schedule | None]], int, float]:
     """Each stage with the tallest bands that fit; the peak; and the work. It gives up on a peak above `to_beat`."""
     steps: list[tuple[Stage, Schedule | None]] = []
@@ -106,8 +117,8 @@ def _fit(
             return steps, max(peak, held), work
         schedule = None
         if stage.swept:
-            schedule, extra = _tallest(stage, axis, shares, room - held)
-            work += sum(map(_work, stage.swept)) + work_of_a_call * schedule.calls()
+            schedule, extra = _tallest(stage, axis, shares, room - held, tuning.most_scratch)
+            work += sum(map(_work, stage.swept)) + tuning.work_of_a_call * schedule.calls()
         else:
             extra = stage.root.scratch_per_row(axis) * stage.root.shape[axis]
             work += _work(stage.root)
@@ -117,9 +128,9 @@ def _fit(
     return steps, peak, work
 
 
-def _tallest(stage: Stage, axis: int, shares: Sequence[float], room: int) -> tuple[Schedule, int]:
+def _tallest(stage: Stage, axis: int, shares: Sequence[float], room: int, most_scratch: int) -> tuple[Schedule, int]:
     """The schedule and its peak. If none fits, that of the thinnest bands."""
-    most_scratch = min(_MOST_SCRATCH, max(0, room) // _SCRATCH_SHARE)
+    most_scratch = min(most_scratch, max(0, room) // _SCRATCH_SHARE)
     tallest = Schedule(stage, axis, shares[0], most_scratch)
     if (peak := tallest.peak()) <= room:
         return tallest, peak

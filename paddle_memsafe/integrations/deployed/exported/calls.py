@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....guards.bands import BandsDoNotFit, Node, NumpyArrays, evaluate, plan
+from ....guards.bands import BandsDoNotFit, Node, NumpyArrays, Tuning, evaluate, plan
 from ....guards.bands.graph import HEIGHT
 from ....guards.bands.operators import Operator, Reduction
 from .pieces import Piece, operator_of
@@ -18,7 +18,7 @@ from .runners import Runners
 
 __all__ = ["Call"]
 
-_WORK_OF_A_CALL = 1e7  # multiplications that take as long as calling a predictor does
+_TUNING = Tuning(band_pixels=1 << 18, most_scratch=128 << 20, work_of_a_call=1e7)  # calling a predictor is costly
 _COPIES_WHEN_WHOLE = 4  # of an unknown operation's inputs: the predictor's own, its output, ours, and some scratch
 
 
@@ -73,7 +73,7 @@ class Call:
             raise BandsDoNotFit(needed)
         if pending:
             try:
-                chosen = plan(pending, self._room - held, work_of_a_call=_WORK_OF_A_CALL)
+                chosen = plan(pending, self._room - held, tuning=_TUNING)
             except BandsDoNotFit as error:
                 raise BandsDoNotFit(error.needed and error.needed + held) from None
             evaluate(chosen, NumpyArrays())

@@ -136,6 +136,29 @@ def test_what_is_not_known_runs_whole_and_the_rest_in_bands(tmp_path, band_sizes
     assert min(height for height, _ in band_sizes) < 204 / 2
 
 
+@pytest.mark.parametrize("room", [2 * MIB, 64 * MIB])
+def test_a_piece_that_writes_to_its_inputs_spoils_nothing(plain, monkeypatch, room):
+    """A predictor may compute in the memory that it was given. Here every piece but a global pool does."""
+    shared, tensor_over, run = [], runners._tensor_over, runners.Runners.run
+
+    def spoiling_run(self, piece, inputs, paddings=None):
+        shared.clear()
+        outputs = run(self, piece, inputs, paddings)
+        for values in shared if piece.role.name != "GLOBAL_POOL" else ():
+            values[...] = np.nan
+            spoiled.append(values.size)
+        return outputs
+
+    spoiled, x = [], image(1, 3, 203, 151)
+    monkeypatch.setattr(runners, "_tensor_over", lambda values: shared.append(values) or tensor_over(values))
+    monkeypatch.setattr(runners.Runners, "run", spoiling_run)
+    model = ExportedModel(plain)
+    found = model.run(x, least_room(model, x)[0] + room)
+    np.testing.assert_array_equal(x, image(1, 3, 203, 151))
+    assert_same(found, whole(plain, x))
+    assert max(spoiled) > 1000
+
+
 def test_a_model_that_was_exported_for_one_size(tmp_path):
     engine, x = export(tmp_path, shape=(1, 3, 204, 152)), image(1, 3, 204, 152)
     assert_same(least_room(ExportedModel(engine), x)[1], whole(engine, x))

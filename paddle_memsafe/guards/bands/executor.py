@@ -89,7 +89,7 @@ class _Sweep:
             first, stop = min(max(0, first), geometry.last_start(length)), min(stop, length)
             offset = first * geometry.up // geometry.down
         inputs = [
-            self._whole[source] if node.broadcasts(source, axis) else self._rows[source].read(range(first, stop))
+            self._whole[source] if node.broadcasts(source, axis) else self._rows[source].as_input(range(first, stop))
             for source in node.inputs
         ]
         assert node.kernel

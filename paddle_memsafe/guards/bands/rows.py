@@ -9,7 +9,7 @@ import numpy as np
 
 from .graph import Node
 
-__all__ = ["Arrays", "NumpyArrays", "Rows", "rows_of"]
+__all__ = ["Arrays", "Disposable", "NumpyArrays", "Rows", "rows_of"]
 
 
 class Arrays(Protocol):
@@ -22,6 +22,9 @@ class Arrays(Protocol):
     def copy(self, target: Any, at: int, source: Any, rows: range, axis: int) -> None:
         """Write those rows of `source` into `target`, from row `at` on."""
 
+    def give_away(self, array: Any) -> Any:
+        """The form in which an operator gets a copy that nothing else will read."""
+
     def to_numpy(self, array: Any) -> np.ndarray: ...
 
     def from_numpy(self, values: np.ndarray, dtype: Any) -> Any: ...
@@ -30,6 +33,10 @@ class Arrays(Protocol):
 def rows_of(start: int, count: int, axis: int) -> tuple[slice, ...]:
     """The index of some rows of a map."""
     return (*[slice(None)] * axis, slice(start, start + count))
+
+
+class Disposable(np.ndarray):
+    """An input that its operator may overwrite."""
 
 
 class NumpyArrays:
@@ -41,6 +48,9 @@ class NumpyArrays:
 
     def copy(self, target: np.ndarray, at: int, source: np.ndarray, rows: range, axis: int) -> None:
         target[rows_of(at, len(rows), axis)] = source[rows_of(rows.start, len(rows), axis)]
+
+    def give_away(self, array: np.ndarray) -> np.ndarray:
+        return array.view(Disposable)
 
     def to_numpy(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -81,6 +91,10 @@ class Rows:
             missing -= stop - first
         assert not missing, "a sweep read a row that it does not hold"
         return result
+
+    def as_input(self, rows: range) -> Any:
+        band = self.read(rows)
+        return band if any(band is piece for _, piece in self._pieces) else self._arrays.give_away(band)
 
     def drop_before(self, row: int) -> None:
         while self._pieces and self._pieces[0][0].stop <= row:

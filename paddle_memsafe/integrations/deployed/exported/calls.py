@@ -18,7 +18,7 @@ from .runners import Runners
 
 __all__ = ["Call"]
 
-_TUNING = Tuning(band_pixels=1 << 18, most_scratch=128 << 20, work_of_a_call=1e7)  # calling a predictor is costly
+_TUNING = Tuning(band_pixels=1 << 19, most_scratch=128 << 20, work_of_a_call=1e7)  # calling a predictor is costly
 _COPIES_WHEN_WHOLE = 4  # of an unknown operation's inputs: the predictor's own, its output, ours, and some scratch
 
 

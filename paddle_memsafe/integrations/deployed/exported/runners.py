@@ -10,9 +10,11 @@ from typing import Any, Optional
 
 import numpy as np
 
+from ....guards.bands.rows import Disposable
 from ....shortages import shortage_of
 from .pieces import Piece
 from .program import Program, UnsupportedProgram
+from .roles import Role
 
 __all__ = ["Engine", "Runners"]
 
@@ -76,23 +78,34 @@ class Runners:
                 config.enable_new_executor(False)
             if program.suffix == ".pdmodel":
                 config.enable_memory_optim()
-            return _PiecePredictor(inference.create_predictor(config), piece.inputs, program.suffix == ".json")
+            native = inference.create_predictor(config)
+            return _PiecePredictor(native, piece, program.suffix == ".json", self._engine.is_on_cpu)
 
 
 class _PiecePredictor:
     """Holds no tensor between its runs, apart from the weights."""
 
-    def __init__(self, native: Any, inputs: Sequence[str], has_new_executor: bool) -> None:
-        self._native = native
-        self._inputs = [native.get_input_handle(name) for name in inputs]
+    def __init__(self, native: Any, piece: Piece, has_new_executor: bool, is_on_cpu: bool) -> None:
+        self._native, self._is_on_cpu = native, is_on_cpu
+        self._only_reads = piece.role is Role.GLOBAL_POOL and len(piece.operations) == 1
+        """Any other piece may compute in its input's memory."""
+        self._inputs = [native.get_input_handle(name) for name in piece.inputs]
         self._outputs = [native.get_output_handle(name) for name in native.get_output_names()]
         # The new executor keeps its inputs and outputs until they are replaced.
-        self._blanks = [(handle, _blank()) for handle in self._inputs + self._outputs if has_new_executor]
+        self._blanks = [
+            (handle, _tensor_over(np.zeros(1, np.float32)))
+            for handle in self._inputs + self._outputs
+            if has_new_executor
+        ]
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         try:
             for handle, values in zip(self._inputs, inputs):
-                handle.copy_from_cpu(np.require(values, requirements="C"))
+                contiguous = np.require(values, requirements="C")
+                if self._is_on_cpu and (self._only_reads or isinstance(values, Disposable)):
+                    handle.share_external_data(_tensor_over(contiguous))
+                else:
+                    handle.copy_from_cpu(contiguous)
             self._native.run()
             return [handle.copy_to_cpu() for handle in self._outputs]
         finally:
@@ -101,9 +114,10 @@ class _PiecePredictor:
                 handle.share_external_data(blank)
 
 
-def _blank() -> Any:
-    from paddle.base import core
+def _tensor_over(values: np.ndarray) -> Any:
+    """A tensor in the array's own memory."""
+    from paddle.framework import core
 
-    tensor = core.DenseTensor()
-    tensor.set(np.zeros(1, np.float32), core.CPUPlace())
+    tensor = core.DenseTensor() if hasattr(core, "DenseTensor") else core.LoDTensor()
+    tensor.set(values, core.CPUPlace(), True)
     return tensor

@@ -32,6 +32,9 @@ class PaddleArrays:
         else:
             target[written] = source[read]
 
+    def give_away(self, tensor: Any) -> Any:
+        return tensor
+
     def to_numpy(self, tensor: Any) -> np.ndarray:
         return np.asarray((tensor.astype("float32") if tensor.element_size() < 4 else tensor).numpy())
 

@@ -8,6 +8,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 import paddle_memsafe
+from tests.support import simcard
 from tests.support.det_project import train_project
 from tests.support.process import ENVIRONMENT
 
@@ -17,6 +18,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("card") and not simcard.can_run():
+        pytest.skip("the simulated card needs Paddle 3.3 on Linux")
 
 
 @pytest.fixture(autouse=True)

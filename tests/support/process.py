@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .simcard import with_card
+
 SUPPORT = Path(__file__).parent
 ROOT = SUPPORT.parents[1]
 CLI = ["-m", "paddle_memsafe"]
@@ -55,8 +57,9 @@ open(peak_file, "w").write(f"{status} {peak}")
 """
 
 
-def python(*args, cwd=None, cap=0, env=None, stdin=b"", timeout=600):
-    """Run `python ARGS` to its end. `cap` is RLIMIT_DATA in bytes."""
+def python(*args, cwd=None, cap=0, card=0, env=None, stdin=b"", timeout=600):
+    """Run `python ARGS` to its end. `cap` is RLIMIT_DATA, and `card` the size of a simulated card, both in bytes."""
+    env = {**os.environ, **ENVIRONMENT, **(env or {})}
     with tempfile.TemporaryDirectory() as scratch:
         out, err, peak = (Path(scratch, name) for name in ("out", "err", "peak"))
         command = [sys.executable, "-S", "-c", _MEASURE, cap, peak, sys.executable, *args]
@@ -64,7 +67,7 @@ def python(*args, cwd=None, cap=0, env=None, stdin=b"", timeout=600):
             child = subprocess.Popen(
                 list(map(str, command)),
                 cwd=cwd,
-                env={**os.environ, **ENVIRONMENT, **(env or {})},
+                env=with_card(env, card) if card else env,
                 stdin=subprocess.PIPE,
                 stdout=out_file,
                 stderr=err_file,

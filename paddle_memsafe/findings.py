@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shlex
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from .log import is_on_screen, log
 from .masking import MASK, masked, masked_data
+from .shell import Shell, own_shell
 from .terms import Code, DeviceKind, Place, Severity
 from .words import NO_CONFIG, config_in, split_at_options
 
@@ -78,15 +78,15 @@ class Finding:
         details = {key: value for key, value in data.items() if key not in _KEYS}
         return cls(**{key: data.get(key) for key in _KEYS}, details=details)  # type: ignore[arg-type]
 
-    def for_command(self, words: Sequence[str]) -> Finding:
+    def for_command(self, words: Sequence[str], shell: Shell | None = None) -> Finding:
         """With the config that this command line names in place of the fix's `CONFIG`. A `scan` gets its `-o` too."""
-        config = ["-c", config_in(words)]
+        shell, config = shell or own_shell(), ["-c", config_in(words)]
         options = split_at_options(words).options if config_in(words) != NO_CONFIG else []
-        to_scan = shlex.join([*config, "-o", *options] if options else config)
+        scan = shell.line(["paddle-memsafe", "scan", *config, *(["-o", *options] if options else [])])
 
         def filled(text: str) -> str:
-            text = text.replace(f"scan -c {NO_CONFIG}", f"scan {to_scan}")
-            return text.replace(f"-c {NO_CONFIG}", shlex.join(config))
+            text = text.replace(f"paddle-memsafe scan -c {NO_CONFIG}", scan)
+            return text.replace(f"-c {NO_CONFIG}", shell.line(config))
 
         suspects = [one._replace(check=filled(one.check)) for one in self.suspects]
         return replace(self, fix=filled(self.fix)).with_suspects(suspects)

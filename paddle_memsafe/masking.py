@@ -7,9 +7,10 @@ a URL.
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+
+from .shell import Shell
 
 __all__ = ["MASK", "masked", "masked_data", "masked_words", "secrets_in"]
 
@@ -28,13 +29,15 @@ _ENDING = (
     r"|authorization|cookie|(?:(?<=[?&])|(?<=amz-)|(?<=goog-))(?:key|sig|signature)|(?<=--)key)"
 )
 _NOT_SECRET = rf"(?!(?:true|false|none|null|{MASK})(?![^\s'\"]))"
-_INSIDE_QUOTES = r"""(?:[^'\n]|'"'"')+"""  # as `shlex.quote` writes a word
+_INSIDE_QUOTES = r"""(?:[^'\n]|'"'"'|'')+"""  # as `Shell.quote` writes a word
+_INSIDE_DOUBLE_QUOTES = r'''(?:[^"\n]|""|"(?:\^%)+")+'''
 _SHELL_WORD = r"""(?:'[^'\n]*'|"[^"\n]*"|[^\s'"])+"""
 # In each pattern, group 1 stays and the rest is the secret.
 _PATTERNS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
-        rf"((?<!\S)'[\w.-]{{0,200}}{_ENDING}=){_NOT_SECRET}{_INSIDE_QUOTES}",
+        rf"""((?<!\S)'"?[\w.-]{{0,200}}{_ENDING}=){_NOT_SECRET}{_INSIDE_QUOTES}""",
+        rf"""((?<!\S)"[\w.-]{{0,200}}{_ENDING}=){_NOT_SECRET}{_INSIDE_DOUBLE_QUOTES}""",
         rf"((?<!\S)--?[\w.-]{{0,200}}{_ENDING} +)(?!--|-\w\s){_NOT_SECRET}{_SHELL_WORD}",
         rf"""({_ENDING}=){_NOT_SECRET}(?:"[^"\n]+"|'[^'\s][^'\n]*'|[^\s'"]+)""",
         r"""((?:authorization|cookie): *)[^\s'"][^'"\n]*""",  # an HTTP header
@@ -56,7 +59,8 @@ def masked(text: str, known: Collection[str] = ()) -> str:
         for pattern in _PATTERNS:
             text = pattern.sub(rf"\g<1>{MASK}", text)
     for secret in known:
-        text = text.replace(shlex.quote(secret), MASK).replace(secret, MASK)
+        for spelling in (*(shell.quote(secret) for shell in Shell), secret):
+            text = text.replace(spelling, MASK)
     return text
 
 

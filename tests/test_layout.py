@@ -9,7 +9,8 @@ import paddle_memsafe
 from tests.support.process import CLI, ROOT, python
 
 PACKAGE = Path(paddle_memsafe.__file__).parent
-SHARED = ["terms", "errors", "masking", "log", "sizes", "words", "text", "shortages", "findings", "settings", "costs"]
+BASICS = ["terms", "errors", "shell", "masking", "log", "sizes", "words", "text"]
+SHARED = [*BASICS, "shortages", "findings", "settings", "costs"]
 PARTS = ["records", "masks", "probes", "guards", "scan", "diagnose", "report", "monitor", "runtime", "integrations"]
 ORDER = [*SHARED, *PARTS, "callback", "cli", "__main__", "__init__"]
 

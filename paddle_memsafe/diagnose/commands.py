@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ..shell import Shell, own_shell
 from ..words import OPTION_FLAGS, split_at_options
 
 __all__ = ["RunCommand", "launched_command", "typed_command"]
@@ -26,6 +27,8 @@ class RunCommand:
     """For a command in a log: whether it was given to `run`, and not to plain Python."""
     variables: Sequence[str] = ()
     """The `NAME=VALUE` words before the program, such as the choice of a card."""
+    shell: Shell = field(default_factory=own_shell)
+    """The one in which it was typed."""
 
     def with_setting(self, key: str, value: str) -> str:
         """The line to paste. The new value takes the place of an earlier one, which would otherwise win."""
@@ -72,9 +75,7 @@ class RunCommand:
 
     def line(self, command: str = "run") -> str:
         flags = [word for name, chosen in self.settings.items() for word in ("--set", f"{name}={chosen}")]
-        pairs = (word.partition("=") for word in self.variables)
-        variables = "".join(f"{name}={shlex.quote(value)} " for name, _, value in pairs)
-        return variables + shlex.join(["paddle-memsafe", command, *flags, *self.words])
+        return self.shell.line(["paddle-memsafe", command, *flags, *self.words], self.variables)
 
 
 def typed_command(text: str) -> RunCommand | None:

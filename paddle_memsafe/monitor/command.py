@@ -11,6 +11,7 @@ from dataclasses import asdict, replace
 import psutil
 
 from ..diagnose.commands import RunCommand
+from ..shell import Shell
 
 __all__ = ["command_environment", "run_command", "users_command", "with_own_card"]
 
@@ -27,7 +28,10 @@ def command_environment(command: RunCommand) -> dict[str, str]:
 
 def run_command() -> RunCommand | None:
     """None if no `run` supervises this process."""
-    return RunCommand(**json.loads(os.environ[_VARIABLE])) if _VARIABLE in os.environ else None
+    if _VARIABLE not in os.environ:
+        return None
+    command = RunCommand(**json.loads(os.environ[_VARIABLE]))
+    return replace(command, shell=Shell(command.shell))
 
 
 def users_command() -> RunCommand | None:

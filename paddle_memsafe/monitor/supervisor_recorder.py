@@ -6,7 +6,6 @@ only adds what the script cannot write: that it was killed, or failed outside it
 
 from __future__ import annotations
 
-import shlex
 import signal
 import time
 from contextlib import suppress
@@ -179,7 +178,7 @@ class SupervisorRecorder:
         else:
             paths = [self._end_own_record(ending)]
         if ending.status and (failed := next(filter(ends_with_error, paths), None)):
-            log.info(f"for the memory timeline: paddle-memsafe report {shlex.quote(str(failed.parent))}")
+            log.info(f"for the memory timeline: paddle-memsafe report {self._command.shell.quote(str(failed.parent))}")
 
     def _open_own_record(self) -> RecordWriter:
         header = Header.of(self._script, SUPERVISOR, self._started, self._command.words)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -11,6 +10,7 @@ from typing import Any, NoReturn
 import yaml
 
 from ..errors import MemSafeError
+from ..shell import own_shell
 from .config import Tagged
 from .launch import Launch
 
@@ -53,7 +53,7 @@ class TrainerCommand:
 
         words = [word for word in self.options if not is_replaced(word)] + list(options)
         trainer_words = [self.script, *self.flags, "-c", self.config, *(["-o", *words] if words else [])]
-        return f"{self.launch.text(options, protected)} {shlex.join(trainer_words)}"
+        return self.launch.line(trainer_words, options, protected)
 
     def scan_line(self) -> str:
         """The `scan` command that reads the same data."""
@@ -61,7 +61,7 @@ class TrainerCommand:
             word for flag, path in zip(self.flags, self.flags[1:]) if flag == "--slim_config" for word in (flag, path)
         ]
         options = ["-o", *self.options] if self.options else []
-        return shlex.join(["paddle-memsafe", "scan", *slim, "-c", self.config, *options])
+        return own_shell().line(["paddle-memsafe", "scan", *slim, "-c", self.config, *options])
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..settings import parse_assignments
+from ..shell import own_shell
 
 __all__ = ["Launch"]
 
@@ -41,8 +41,8 @@ class Launch:
         assignments += [word.removeprefix("--set=") for word in program if word.startswith("--set=")]
         return cls(variables, rest[module:], program[1:2] == ["run"], parse_assignments(assignments))
 
-    def text(self, options: Sequence[str], protected: bool) -> str:
-        """The start of a command that has these new `-o` words.
+    def line(self, trainer_words: Sequence[str], options: Sequence[str], protected: bool) -> str:
+        """The whole command. `options` are the `-o` words that are new among `trainer_words`.
 
         `--set` and keywords in code beat the config. So where they hold a setting that `options` change, `--set` must too.
         """
@@ -52,5 +52,4 @@ class Launch:
                 settings[name] = value
         flags = [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
         program = ["paddle-memsafe", "run", *flags] if protected or self.is_supervised else ["python"]
-        variables = [f"{name}={shlex.quote(value)}" for name, value in (word.split("=", 1) for word in self.variables)]
-        return " ".join([*variables, shlex.join([*program, *self.python_words])])
+        return own_shell().line([*program, *self.python_words, *trainer_words], self.variables)

@@ -34,11 +34,19 @@ class Progress:
 
 def start() -> None:
     """Call as the script's interpreter starts."""
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # standard output is for the report
+    _send_output_to_stderr()
     patcher = current().patcher
     patcher.install(_NO_OTHER_TRAINING)
     for trigger, adapter in _ADAPTERS.items():
         patcher.imports.before_import(trigger, functools.partial(_load, adapter))
+
+
+def _send_output_to_stderr() -> None:
+    """Standard output is for the report. On Windows the old stream would go on using the console that `dup2` closes."""
+    descriptor = sys.stdout.fileno()
+    os.dup2(sys.stderr.fileno(), descriptor)
+    stream = open(descriptor, "w", 1, sys.stderr.encoding, sys.stderr.errors, closefd=False)  # noqa: SIM115
+    sys.stdout = sys.__stdout__ = stream  # type: ignore[misc, assignment]
 
 
 def _load(adapter: str) -> None:

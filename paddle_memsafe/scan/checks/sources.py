@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...findings import Finding
+from ...shell import own_shell
 from ...terms import Code, Severity
 from ..labels import FileQuirk, LabelFormat, PolygonUse, Sample, Source
 from ..labels.paths import Detour
@@ -131,7 +131,7 @@ class SourceFindings:
             return Fix("Build the LMDB again without this key.")
         if source.format.is_one_file:
             return self._mend_fix(None) if self.sound_samples else _CORRECT_IT
-        command = shlex.join(["mv", "-n", "--", str(file), f"{file}.bad"])
+        command = own_shell().add_suffix(str(file), ".bad")
         return Fix(command, {"command": command})
 
     def _make_mend_fix(self, max_boxes: int | None) -> Fix:
@@ -148,11 +148,11 @@ class SourceFindings:
             words += ["--polygons", source.polygons.name.lower()]
         if ID_QUIRKS & source.quirks.keys():
             words.append("--renumber-ids")
-        command = shlex.join(words)
+        command = own_shell().line(words)
         if not self._split.labels_option:
             return Fix(self._encoding_check() + command, {"labels": labels, "command": command})
         train = self._spec.fix_with(self._split.labels_option(source, mended_path(os.path.abspath(labels))))
-        text = f"{self._encoding_check()}{command} && {train.text}"
+        text = self._encoding_check() + own_shell().one_after_another(command, train.text)
         return Fix(text, {"labels": labels, "command": command, **train.details})
 
     def _encoding_check(self) -> str:

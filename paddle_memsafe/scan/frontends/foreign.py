@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-import shlex
 
 from ...errors import MemSafeError
+from ...shell import own_shell
 from ..config import Config
 
 __all__ = ["refuse_foreign_config"]
@@ -31,4 +31,4 @@ def refuse_foreign_config(config: Config) -> None:
 
 
 def _scan(images: str, *more: str) -> str:
-    return shlex.join(["paddle-memsafe", "scan", "--images", images, *more])
+    return own_shell().line(["paddle-memsafe", "scan", "--images", images, *more])

@@ -62,7 +62,7 @@ _PATTERNS = [
     for device, pattern in (
         (
             DeviceKind.GPU,
-            rf"Cannot allocate {_size('requested')} memory on GPU \d+,"
+            rf"Cannot allocate {_size('requested')} memory on (?:GPU |[a-z_]{{1,24}}:)\d+,"
             rf"(?: {_size('used')} memory has been allocated and)? available memory is only {_size('free')}",
         ),
         (
@@ -78,7 +78,8 @@ _PATTERNS = [
         (DeviceKind.GPU, rf"(?:Cannot allocate|CUDA out of memory\. Tried to allocate) {_size('requested')}"),
         (
             DeviceKind.GPU,
-            r"Out of memory error on GPU|CUDA error(?:\(2\),|:) out of memory|CU(?:DNN|BLAS)_STATUS_ALLOC_FAILED",
+            r"Out of memory error on (?:GPU|[a-z_]{1,24}:\d)"
+            r"|CUDA error(?:\(2\),|:) out of memory|CU(?:DNN|BLAS)_STATUS_ALLOC_FAILED",
         ),
         (DeviceKind.CPU, r"Fail to alloc memory of (?P<count>[0-9]{1,24}) size"),
         (DeviceKind.CPU, r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),

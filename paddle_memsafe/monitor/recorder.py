@@ -227,7 +227,7 @@ class Recorder:
     def _find_card(self) -> None:
         """A script may begin to use its GPU at any time."""
         self._steps.find_gpu()
-        if (ordinal := self._steps.gpu) is not None and not self._has_sought_card:
+        if (ordinal := self._steps.gpu) is not None and self._steps.is_cuda and not self._has_sought_card:
             self._has_sought_card = True
             self._system.card = self._system.failsafe.call("NVML", lambda: NvmlDevice.find(ordinal))
 

@@ -33,6 +33,10 @@ class StepSampler:
         self.find_gpu()
         self.end_step()
 
+    @property
+    def is_cuda(self) -> bool:
+        return self._torch is not None or (self._paddle is not None and self._paddle.is_cuda)
+
     def read(self) -> Sizes:
         """The sizes now."""
         now = {_RSS: self._process.rss()}

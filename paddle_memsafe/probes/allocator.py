@@ -5,8 +5,10 @@ from __future__ import annotations
 import sys
 from types import ModuleType
 
+from ..log import warn_once
 from ..sizes import MIB
 from ..terms import DeviceKind, Series, Sizes
+from .cards import CudaCard, PlugInCard
 
 __all__ = ["Allocator"]
 
@@ -22,23 +24,29 @@ class Allocator:
     def __init__(self, paddle: ModuleType, device_name: str | None = None) -> None:
         """By default the device is the one that Paddle computes on."""
         self._paddle = paddle
-        self._cuda = paddle.device.cuda
         core = paddle.framework.core  # the one name for it that Paddle 2.5 (`fluid.core`) shares with later releases
         self._host_now = core.host_memory_stat_current_value
         self._host_highest = core.host_memory_stat_peak_value
         self.device_name: str = device_name or paddle.get_device()
         """Such as `cpu`, `gpu:0` or `npu:1`."""
         kind, _, index = self.device_name.partition(":")
-        self.series: Series | None = {"cpu": _CPU, "gpu": _GPU}.get(kind)
-        """The series that counts the model's tensors. None on an NPU or XPU, whose memory is not counted here."""
-        self.gpu = int(index) if kind == DeviceKind.GPU else None
-        """The CUDA ordinal in use. It is passed to every call, since a new thread's current device is always 0."""
+        self.is_cuda = kind == DeviceKind.GPU
+        """Whether the device is one that NVML may know."""
+        self.gpu = int(index or 0) if self.is_cuda or PlugInCard.is_counted(paddle, kind) else None
+        """The number of the GPU or plug-in device. Every call is given it, since a new thread's current one is 0."""
+        self.series: Series | None = _GPU if self.gpu is not None else _CPU if kind == DeviceKind.CPU else None
+        """The series that counts the model's tensors. None on a device whose memory Paddle does not count."""
+        self._card: CudaCard | PlugInCard | None = None
+        if self.gpu is not None:
+            self._card = CudaCard(paddle, self.gpu) if self.is_cuda else PlugInCard(paddle, kind, self.gpu)
+            self._card_now = core.device_memory_stat_current_value
+            self._card_highest = core.device_memory_stat_peak_value
         self._forgotten: Sizes = {}
 
     @classmethod
-    def find(cls) -> Allocator | None:
+    def find(cls, device_name: str | None = None) -> Allocator | None:
         paddle = sys.modules.get("paddle")
-        return cls(paddle) if paddle and hasattr(paddle, "get_device") else None
+        return cls(paddle, device_name) if paddle and hasattr(paddle, "get_device") else None
 
     def sizes(self) -> Sizes:
         """The sizes now.
@@ -49,8 +57,8 @@ class Allocator:
         forgotten = self._forgotten  # taken first, and replaced whole, because two threads read
         now = {_CPU: self._host_now("Allocated", 0)}
         if self.gpu is not None:
-            now[_GPU] = self._cuda.memory_allocated(self.gpu)
-            now[_GPU_RESERVED] = self._cuda.memory_reserved(self.gpu)
+            now[_GPU] = self._card_now("Allocated", self.gpu)
+            now[_GPU_RESERVED] = self._card_now("Reserved", self.gpu)
         for key, count in now.items():
             size = count + forgotten.get(key, 0)
             if size < 0:
@@ -62,7 +70,7 @@ class Allocator:
         """The highest that the allocated sizes have been since the process started."""
         highest = {_CPU: self._host_highest("Allocated", 0)}
         if self.gpu is not None:
-            highest[_GPU] = self._cuda.max_memory_allocated(self.gpu)
+            highest[_GPU] = self._card_highest("Allocated", self.gpu)
         return highest
 
     def reset_host_peak(self) -> None:
@@ -71,14 +79,19 @@ class Allocator:
             reset("Allocated", 0)
 
     def gpu_total(self) -> int:
-        """The size of the card, or of the MIG slice, that Paddle computes on."""
-        return int(self._cuda.get_device_properties(self.gpu).total_memory)
+        """The size of the card, or of the MIG slice. For a plug-in device, the part of it that this process can have."""
+        return self._card.total() if self._card else 0
 
     def gpu_flag_limit(self) -> int:
         """The cap that the user has put on Paddle's GPU memory, or 0."""
         flag = "FLAGS_gpu_memory_limit_mb"
-        return int(self._paddle.get_flags(flag)[flag]) * MIB
+        return int(self._paddle.get_flags(flag)[flag]) * MIB if self.is_cuda else 0
 
     def release_cache(self) -> None:
-        if self.gpu is not None:
-            self._cuda.empty_cache()
+        """Give this card's idle memory back to its driver. That is only a help, so a failure must not end a call."""
+        try:
+            if self._card:
+                self._card.release_cache()
+        except Exception as error:
+            problem = f"Paddle could not free its cache on {self.device_name} ({type(error).__name__})"
+            warn_once(f"{problem}; the run goes on")

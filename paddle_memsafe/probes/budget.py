@@ -46,7 +46,7 @@ def memory_source(name: str, allocator: Allocator | None = None) -> MemorySource
         return HostMemory()
     if kind == DeviceKind.GPU:
         return GpuMemory(NvmlDevice.find(int(ordinal) if ordinal else None), allocator)
-    return GpuMemory()
+    return GpuMemory(None, allocator if allocator and allocator.gpu is not None else None)
 
 
 @dataclass(frozen=True)

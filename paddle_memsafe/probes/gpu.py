@@ -7,12 +7,12 @@ import os
 from ..sizes import GIB, MIB
 from ..terms import DeviceKind, Series
 from .allocator import Allocator
+from .cards import ASSUMED_CARD
 from .nvml import NvmlDevice
 from .readings import LimitKind, MemoryLimit
 
 __all__ = ["GpuMemory"]
 
-_ASSUMED_CARD = 16 * GIB
 _CUDA_CONTEXT = GIB  # about what CUDA and its libraries hold outside any allocator
 _SAME_CARD = 1.25  # NVML's total is a little above CUDA's. Beyond this it is another device, such as a MIG parent
 
@@ -21,7 +21,7 @@ class GpuMemory:
     """The `MemorySource` of an accelerator.
 
     A scan has only the `card`. A running model also has an `allocator`, whose cache counts as free. With neither, as
-    on an NPU or on a machine without a driver, a card of 16 GiB is assumed.
+    on an XPU or on a machine without a driver, a card of 16 GiB is assumed.
     """
 
     device = DeviceKind.GPU
@@ -34,17 +34,18 @@ class GpuMemory:
         card, allocator = self._card.read_or_none() if self._card else None, self._allocator
         allocated, kind = 0, LimitKind.CARD
         if allocator:
-            sizes, total = allocator.sizes(), allocator.gpu_total()
+            total = allocator.gpu_total()  # first, since it may free the cache
+            sizes = allocator.sizes()
             allocated, reserved = sizes[Series.GPU], sizes[Series.GPU_RESERVED]
             if card and card.total <= _SAME_CARD * total:
                 total, unreserved = min(total, card.total), card.free
             else:  # other processes cannot be seen
-                unreserved = total - reserved - _CUDA_CONTEXT
+                unreserved = total - reserved - (_CUDA_CONTEXT if allocator.is_cuda else 0)
             free = min(unreserved + reserved, total) - allocated
         elif card:
             total, free = card.total, card.free
         else:
-            total, free, kind = _ASSUMED_CARD, _ASSUMED_CARD, LimitKind.ASSUMED_CARD
+            total, free, kind = ASSUMED_CARD, ASSUMED_CARD, LimitKind.ASSUMED_CARD
         flag = allocator.gpu_flag_limit() if allocator else _flag_in_environment()
         if flag and flag - allocated < free:
             free, kind = flag - allocated, LimitKind.GPU_FLAG

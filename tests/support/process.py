@@ -58,7 +58,7 @@ open(peak_file, "w").write(f"{status} {peak}")
 
 
 def python(*args, cwd=None, cap=0, card=0, env=None, stdin=b"", timeout=600):
-    """Run `python ARGS` to its end. `cap` is RLIMIT_DATA, and `card` the size of a simulated card, both in bytes."""
+    """Run `python ARGS` to its end. `cap` is RLIMIT_DATA, and `card` the size of a simulated card (or a list), in bytes."""
     env = {**os.environ, **ENVIRONMENT, **(env or {})}
     with tempfile.TemporaryDirectory() as scratch:
         out, err, peak = (Path(scratch, name) for name in ("out", "err", "peak"))

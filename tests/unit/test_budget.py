@@ -19,7 +19,9 @@ def card(free, total=16):
 def allocator(total=16, flag=0):
     """Holds 1 GiB of tensors, and 1 GiB of cache."""
     sizes = {"gpu": GIB, "gpu_reserved": 2 * GIB}
-    return SimpleNamespace(sizes=lambda: sizes, gpu_total=lambda: total * GIB, gpu_flag_limit=lambda: flag * GIB)
+    return SimpleNamespace(
+        is_cuda=True, sizes=lambda: sizes, gpu_total=lambda: total * GIB, gpu_flag_limit=lambda: flag * GIB
+    )
 
 
 @pytest.mark.parametrize(

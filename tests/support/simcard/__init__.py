@@ -18,7 +18,7 @@ def can_run():
 
 
 def with_card(environment, size):
-    """The environment in which Paddle finds a card of `size` bytes."""
+    """The environment in which Paddle finds a card of `size` bytes, or one card for each of a list of sizes."""
     library = _build()
 
     def in_front(name, folder):
@@ -26,7 +26,7 @@ def with_card(environment, size):
 
     return {
         **environment,
-        "SIMCARD_BYTES": str(size),
+        "SIMCARD_BYTES": ",".join(map(str, size)) if isinstance(size, (list, tuple)) else str(size),
         "CUSTOM_DEVICE_ROOT": str(library / "plugin"),
         "GLOG_minloglevel": "1",
         "FLAGS_use_stride_kernel": "0",  # strided views need a kernel on the device

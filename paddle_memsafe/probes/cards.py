@@ -1,0 +1,85 @@
+"""Asks Paddle for the size of one card, and frees the cache on it, without touching any other card."""
+
+from __future__ import annotations
+
+import os
+import threading
+from types import ModuleType
+
+from ..log import warn_once
+from ..shortages import shortage_of
+from ..sizes import GIB, format_bytes
+
+__all__ = ["ASSUMED_CARD", "CudaCard", "PlugInCard"]
+
+ASSUMED_CARD = 16 * GIB
+_SELECTED = "FLAGS_selected_gpus"
+_MORE_THAN_ANY_CARD = 1 << 48  # floats
+
+_changing_flag = threading.RLock()  # the flag belongs to the process
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_changing_flag.acquire, after_in_parent=_changing_flag.release, after_in_child=_changing_flag.release
+    )
+
+
+class CudaCard:
+    def __init__(self, paddle: ModuleType, ordinal: int) -> None:
+        self._paddle = paddle
+        self._ordinal = ordinal
+
+    def total(self) -> int:
+        return int(self._paddle.device.cuda.get_device_properties(self._ordinal).total_memory)
+
+    def release_cache(self) -> None:
+        """`empty_cache` makes a CUDA context on every selected card, and by default all cards are selected."""
+        with _changing_flag:
+            earlier = self._paddle.get_flags(_SELECTED)
+            self._paddle.set_flags({_SELECTED: str(self._ordinal)})
+            try:
+                self._paddle.device.cuda.empty_cache()
+            finally:
+                self._paddle.set_flags(earlier)
+
+
+class PlugInCard:
+    """An NPU, an MLU or another device that a plug-in gives to Paddle.
+
+    Few plug-ins tell their size to Python, and Paddle's `empty_cache` cannot be aimed at one of their cards. A request
+    that no card can meet does both jobs: Paddle frees this card's idle memory, and its error says how much is free.
+    """
+
+    def __init__(self, paddle: ModuleType, kind: str, index: int) -> None:
+        self._paddle = paddle
+        self._kind = kind
+        self._index = index
+        self._total: int | None = None
+
+    @staticmethod
+    def is_counted(paddle: ModuleType, kind: str) -> bool:
+        """Whether `kind` is a plug-in whose memory this Paddle counts. `device_empty_cache` came with the counts."""
+        has_counts = hasattr(paddle.framework.core, "device_empty_cache")
+        return has_counts and kind in (paddle.device.get_all_custom_device_type() or ())
+
+    def total(self) -> int:
+        """What this process could hold when the cache was last freed. Other processes' memory is left out."""
+        if self._total is None:
+            self.release_cache()
+        return self._total or ASSUMED_CARD
+
+    def release_cache(self) -> None:
+        core, shortage = self._paddle.framework.core, None
+        try:
+            tensor = core.DenseTensor()
+            tensor._set_dims([_MORE_THAN_ANY_CARD])
+            tensor._alloc_float(self._paddle.CustomPlace(self._kind, self._index))
+        except Exception as error:  # a plug-in may raise an error of its own
+            shortage = shortage_of(error)
+        if shortage and shortage.free is not None:
+            self._total = shortage.free + core.device_memory_stat_current_value("Reserved", self._index)
+        else:
+            self._total = ASSUMED_CARD
+            warn_once(
+                f"{self._kind}:{self._index} does not tell its size, so {format_bytes(ASSUMED_CARD)} is assumed; "
+                "set memsafe.budget if that is wrong"
+            )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-__all__ = ["experimenting", "restoring_attributes_on_error"]
+__all__ = ["experimenting", "random_state", "restoring_attributes_on_error", "set_random_state"]
 
 
 @contextmanager
@@ -17,14 +17,28 @@ def experimenting(network: Any) -> Iterator[None]:
     layer holds are restored too, but not what lies deeper. The network must be in eval mode, so that its statistics
     stay as they are.
     """
-    import paddle
-
-    restore_attributes, random_state = _saved_attributes(network), paddle.get_rng_state()
+    restore_attributes, state = _saved_attributes(network), random_state()
     try:
         yield
     finally:
-        paddle.set_rng_state(random_state)
+        set_random_state(state)
         restore_attributes()
+
+
+def random_state() -> Any:
+    """That of the device and of the CPU, since a model on a GPU may draw on the CPU too."""
+    import paddle
+
+    # Paddle 2.6's `set_rng_state` fails if it is given a device.
+    return paddle.get_rng_state(), paddle.framework.core.default_cpu_generator().get_state()
+
+
+def set_random_state(state: Any) -> None:
+    import paddle
+
+    on_device, on_cpu = state
+    paddle.set_rng_state(on_device)
+    paddle.framework.core.default_cpu_generator().set_state(on_cpu)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -128,12 +129,21 @@ def _transposed_convolution(name: str, args: _Args) -> Spatial | None:
     )
 
 
+@functools.cache
+def _pools_only_on_cpu() -> bool:
+    """Paddle runs an operator on the CPU if a plug-in device has no kernel for it."""
+    from paddle.framework import core
+
+    return all("Place(cpu)" in kernel for kernel in core._get_all_register_op_kernels("phi")["pool2d"])
+
+
 def _pooling(name: str, args: _Args) -> Spatial | None:
     x, kernel, strides, paddings, ceil_mode, _, layout, kind, is_global, is_adaptive, algorithm = args
     if layout != "NCHW" or kind not in ("avg", "max") or not _are_numbers(kernel):
         return None
     if is_global or (is_adaptive and list(kernel) == [1, 1]):
-        mean = Reduction.MEAN_IN_ORDER if x.place.is_cpu_place() else Reduction.MEAN
+        is_on_cpu = x.place.is_cpu_place() or (x.place.is_custom_place() and _pools_only_on_cpu())
+        mean = Reduction.MEAN_IN_ORDER if is_on_cpu else Reduction.MEAN
         return Spatial(operators.global_reduction(_shape(x), mean if kind == "avg" else Reduction.MAX))
     if is_adaptive or (algorithm == "SAME" and max(strides) > 1):  # whose windows depend on the size of the map
         return None

@@ -20,6 +20,7 @@ from ....runtime import current
 from ....runtime.rewiring import temporary_attr
 from ...random_streams import RandomStreams
 from ..amp import amp_mode, in_amp_mode
+from ..experiments import random_state, set_random_state
 from .loaders import Loaders
 from .state import running_statistics
 from .tensors import alias, are_same, checksum
@@ -59,7 +60,7 @@ class Replay:
         self._name, self._forward, self._on_run = type(layer).__name__, forward, on_run
         self._args, self._kwargs = with_leaves(list(call), [_detached(value) for value in leaves(call)])
         self._versions = self._input_versions()
-        self._random_state, self._amp_state = _random_state(), amp_mode()
+        self._random_state, self._amp_state = random_state(), amp_mode()
         self._layers = layer.sublayers(include_self=True)
         self._attributes = [dict(vars(each)) for each in self._layers]
         self._first_statistics: list[np.ndarray] = []
@@ -116,7 +117,7 @@ class Replay:
         """Take back all that a call with no other side effect changes: batch norm's statistics and the random state."""
         for tensor, old in zip(running_statistics(self._layers), self._first_statistics):
             tensor.set_value(old)
-        _set_random_state(self._random_state)
+        set_random_state(self._random_state)
 
     def _read_statistics(self) -> list[np.ndarray]:
         return [tensor.numpy().copy() for tensor in running_statistics(self._layers)]
@@ -159,8 +160,8 @@ class Replay:
             if self.may_have_drawn:
                 stack.enter_context(current().state(Loaders).paused())
                 stack.callback(RandomStreams().rewind)
-            stack.callback(_set_random_state, _random_state())
-            _set_random_state(self._random_state)
+            stack.callback(set_random_state, random_state())
+            set_random_state(self._random_state)
             stack.enter_context(in_amp_mode(self._amp_state))
             for layer, attributes in zip(self._layers, self._attributes):
                 now = vars(layer)
@@ -188,18 +189,3 @@ def _detached(value: Any) -> Any:
     tensor = value.detach()
     tensor.stop_gradient = value.stop_gradient  # which decides what an operator saves
     return tensor
-
-
-def _random_state() -> Any:
-    import paddle
-
-    # A model on a GPU may draw on the CPU too. Paddle 2.6's `set_rng_state` fails if it is given a device.
-    return paddle.get_rng_state(), paddle.framework.core.default_cpu_generator().get_state()
-
-
-def _set_random_state(state: Any) -> None:
-    import paddle
-
-    on_device, on_cpu = state
-    paddle.set_rng_state(on_device)
-    paddle.framework.core.default_cpu_generator().set_state(on_cpu)

@@ -3,7 +3,8 @@
 python -m scripts.gpu_check
 
 It uses whichever of Paddle and PyTorch has a GPU, takes a few minutes, and needs 4 GiB of the card. Paddle's checks of
-pasting and of `dry-run` need PaddleDetection to be importable. `--cpu` rehearses the same code without a GPU.
+pasting and of `dry-run` need PaddleDetection to be importable. Without a GPU, `--simulated` rehearses
+it on the simulated card, which needs Paddle 3.3, and `--cpu` on the host.
 """
 
 import argparse
@@ -16,11 +17,13 @@ from pathlib import Path
 
 import paddle_memsafe
 from paddle_memsafe.sizes import GIB, format_bytes
+from tests.support import simcard
 from tests.support.process import CLI, ROOT, SUPPORT, python
 from tests.support.reports import as_json, lines, only
 from tests.support.shapes import write_shapes
 
 WORKLOADS = ROOT / "scripts/gpu_workloads.py"
+SIMULATED_CARD = 4 * GIB
 HAS_GPU = {"paddle": "paddle.device.cuda.device_count()", "torch": "torch.cuda.device_count()"}
 
 
@@ -31,15 +34,20 @@ class Skipped(Exception):
 class Checks:
     """Each check returns whether it passed, and its figures."""
 
-    def __init__(self, framework, device, folder):
-        self.framework, self.device, self.folder = framework, device, folder
+    def __init__(self, framework, where, folder):
+        """`where` is `gpu`, `simulated` or `cpu`."""
+        self.framework, self.device, self.folder = framework, "cpu" if where == "cpu" else "gpu", folder
+        self.card = SIMULATED_CARD if where == "simulated" else 0
+
+    def python(self, *words, **options):
+        return python(*words, cwd=self.folder, **{"card": self.card, **options})
 
     def job(self, name, *settings):
         # On a CPU, each small tensor that is kept could pin a large hole in the heap.
         env = {"FLAGS_gpu_memory_limit_mb": "2048", "MALLOC_MMAP_THRESHOLD_": "1048576"}
-        limits = {"env": env, "cap": 3 * GIB if self.device == "cpu" else 0}
+        limits = {"env": env, "cap": 3 * GIB if self.device == "cpu" else 0, "card": min(self.card, 2 * GIB)}
         words = [*CLI, "run", *settings, WORKLOADS, self.framework, self.device, name]
-        return python(*words, cwd=self.folder, **(limits if name in ("leak", "too_large") else {}))
+        return self.python(*words, **(limits if name in ("leak", "too_large") else {}))
 
     def allocator_against_nvml(self):
         if self.device == "cpu":
@@ -89,8 +97,8 @@ class Checks:
         write_shapes(self.folder / "data/train", [(256, 384)] * 24)
         options = ["-o", "epoch=1", f"use_gpu={self.device == 'gpu'}"]
         command = [SUPPORT / "det_tool.py", "train", "-c", SUPPORT / "tiny_mask_rcnn.yml", *options]
-        predicted = json.loads(python(*CLI, "dry-run", "--json", "-", *command, cwd=self.folder).out)["train"]["peak"]
-        python(*CLI, "run", *command, cwd=self.folder)
+        predicted = json.loads(self.python(*CLI, "dry-run", "--json", "-", *command).out)["train"]["peak"]
+        self.python(*CLI, "run", *command)
         peaks = as_json("report", self.folder / "out")["ranks"][0]["peaks"]
         real = peaks["gpu_reserved" if self.device == "gpu" else "cpu"]
         return 0.9 <= predicted / real <= 1.3, f"predicted {format_bytes(predicted)}, real {format_bytes(real)}"
@@ -101,10 +109,10 @@ def require_paddledetection():
         raise Skipped("ppdet cannot be imported")
 
 
-def row(framework, device, name):
+def row(framework, where, name):
     with tempfile.TemporaryDirectory() as folder:
         try:
-            passed, figures = getattr(Checks(framework, device, Path(folder)), name)()
+            passed, figures = getattr(Checks(framework, where, Path(folder)), name)()
         except Skipped as reason:
             return "skipped", str(reason)
         except Exception as error:  # a bug report wants the other rows too
@@ -113,26 +121,33 @@ def row(framework, device, name):
     return "ok" if passed else "FAILED", figures
 
 
+def can_run(framework, where):
+    if not importlib.util.find_spec(framework):
+        return False
+    if where == "simulated":
+        return framework == "paddle" and simcard.can_run()
+    return where == "cpu" or not python("-c", f"import {framework}; assert {HAS_GPU[framework]}").status
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cpu", action="store_true")
-    device = "cpu" if parser.parse_args().cpu else "gpu"
-    installed = [name for name in HAS_GPU if importlib.util.find_spec(name)]
-    usable = [
-        name
-        for name in installed
-        if device == "cpu" or not python("-c", f"import {name}; assert {HAS_GPU[name]}").status
-    ]
+    rehearsals = parser.add_mutually_exclusive_group()
+    for name in ("simulated", "cpu"):
+        rehearsals.add_argument(f"--{name}", dest="where", action="store_const", const=name)
+    where = parser.parse_args().where or "gpu"
+    usable = [name for name in HAS_GPU if can_run(name, where)]
+    if not usable and where == "simulated":
+        parser.error("the simulated card needs Paddle 3.3 on Linux")
     if not usable:
         parser.error("neither Paddle nor PyTorch sees a GPU in this Python")
     failed = False
     for framework in usable:
-        about = Checks(framework, device, tempfile.gettempdir()).job("describe", "--set", "monitor=false").result
+        about = Checks(framework, where, tempfile.gettempdir()).job("describe", "--set", "monitor=false").result
         print(f"\npaddle_memsafe {paddle_memsafe.__version__}, {framework} {about['version']}, {about['card']}\n")
         print("| Check | Result | Figures |\n|---|---|---|", flush=True)
         names = ["allocator_against_nvml", "leak", "no_grad_cures_it", "out_of_memory"]
         for name in names + (["paste", "bands", "dry_run"] if framework == "paddle" else []):
-            result, figures = row(framework, device, name)
+            result, figures = row(framework, where, name)
             print(f"| {name.replace('_', ' ')} | {result} | {figures.replace('|', '/')} |", flush=True)
             failed |= result == "FAILED"
     return int(failed)

@@ -54,10 +54,14 @@ class RoiHead:
         self.statistics.append(self.weights.exp().mean())
 
 
-def leak():
-    """Runs until memory runs out, or for 1,000 steps."""
+def limit_torch():
     if IS_TORCH and DEVICE == "gpu":
         framework.cuda.set_per_process_memory_fraction(LIMIT / framework.cuda.get_device_properties(0).total_memory)
+
+
+def leak():
+    """Runs until memory runs out, or for 1,000 steps."""
+    limit_torch()
     head = RoiHead()
     with paddle_memsafe.watch() as run:
         for _ in range(1000):
@@ -66,9 +70,10 @@ def leak():
 
 
 def too_large():
+    limit_torch()
     with paddle_memsafe.watch() as run:
         run.step(shape=(64, 3, 800, 1333))
-        floats(512 * GIB)
+        floats(2 * LIMIT)
 
 
 def paste():

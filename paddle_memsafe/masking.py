@@ -30,7 +30,7 @@ _ENDING = (
 )
 _NOT_SECRET = rf"(?!(?:true|false|none|null|{MASK})(?![^\s'\"]))"
 _INSIDE_QUOTES = r"""(?:[^'\n]|'"'"'|'')+"""  # as `Shell.quote` writes a word
-_INSIDE_DOUBLE_QUOTES = r'''(?:[^"\n]|""|"(?:\^%)+")+'''
+_INSIDE_DOUBLE_QUOTES = r"""(?:[^"\n]|""|"%+")+"""
 _SHELL_WORD = r"""(?:'[^'\n]*'|"[^"\n]*"|[^\s'"])+"""
 # In each pattern, group 1 stays and the rest is the secret.
 _PATTERNS = [

@@ -23,7 +23,7 @@ _LOST_BY_POWERSHELL = re.compile(r'.*".*||.*\s.*\\', re.DOTALL)
 _OLD_PASSING = "$PSNativeCommandArgumentPassing = 'Legacy'"
 _RECODE = (
     "import pathlib, sys; file = pathlib.Path(sys.argv[1]); "
-    "file.write_bytes(file.read_bytes().decode(sys.argv[2]).encode(sys.argv[3]))"
+    "file.write_bytes(file.read_bytes().decode(sys.argv[2]).encode())"
 )
 _ICONV_NAMES = {"utf-16-le": "utf-16le", "utf-16-be": "utf-16be"}
 
@@ -73,12 +73,12 @@ class Shell(Term):
             return f"Rename-Item -LiteralPath {path} -NewName {name}"
         return self.line(["mv", "-n", "--", path, path + suffix])
 
-    def recode(self, path: str, old: str, new: str) -> str:
-        """The command that changes a file's encoding. It leaves the file alone if the text cannot be converted."""
+    def recode(self, path: str, encoding: str) -> str:
+        """The command that converts a file to UTF-8. It leaves the file alone if the text cannot be converted."""
         if self.is_on_windows:
-            return self.line(["python", "-c", _RECODE, path, old, new])
-        name, copy = self.quote(path), self.quote(f"{path}.new")
-        return f"iconv -f {_ICONV_NAMES.get(old, old)} -t {new} {name} > {copy} && mv {copy} {name}"
+            return self.line(["python", "-c", _RECODE, path, encoding])
+        name, copy = self.quote(path), self.quote(f"{path}.utf8")
+        return f"iconv -f {_ICONV_NAMES.get(encoding, encoding)} -t utf-8 {name} > {copy} && mv {copy} {name}"
 
     def _assignment(self, name: str, value: str) -> str:
         if self is Shell.CMD:
@@ -106,7 +106,7 @@ def own_shell() -> Shell:
 
     try:
         return shell_among(parent.name() for parent in psutil.Process().parents())
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return Shell.CMD
 
 
@@ -122,10 +122,10 @@ def _for_program(word: str) -> str:
 
 
 def _for_cmd(word: str) -> str:
-    """cmd.exe replaces `%NAME%` even between quotes, so such signs go outside them."""
+    """cmd.exe replaces `%NAME%` even between quotes, so it becomes `%"NAME"%`, which names no variable."""
     if word.count("%") < 2:
         return _for_program(word)
-    return "^%".join(part and _for_program(part) for part in word.split("%"))
+    return "%".join(part and _for_program(part) for part in word.split("%"))
 
 
 def _for_powershell(word: str) -> str:

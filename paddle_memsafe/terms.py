@@ -8,6 +8,7 @@ from typing import Union
 __all__ = [
     "Cause",
     "Code",
+    "Container",
     "DeviceKind",
     "Guard",
     "Phase",
@@ -62,6 +63,9 @@ class Code(Term):
     SPIKE = "spike"
     WORKER_KILLED = "worker-killed"
     PROCESS_KILLED = "process-killed"
+    PROCESS_CRASHED = "process-crashed"
+    THROTTLED = "throttled"
+    GPU_SPILL = "gpu-spill"
     SAMPLE_REPLACED = "sample-replaced"
     UNPROTECTED = "unprotected"
     BAD_RECORD = "bad-record"
@@ -82,6 +86,13 @@ class DeviceKind(Term):
     """Also stands for any other accelerator, such as an NPU."""
 
 
+class Container(Term):
+    """What runs a container, and so knows why it ended."""
+
+    KUBERNETES = "kubernetes"
+    DOCKER = "docker"
+
+
 class Cause(Term):
     """Why memory ran out. docs/explain.md explains each."""
 
@@ -97,6 +108,7 @@ class Cause(Term):
     SHARED_MEMORY = "shared-memory"
     WORKER_KILLED = "worker-killed"
     PROCESS_KILLED = "process-killed"
+    PROCESS_CRASHED = "process-crashed"
     UNDECIDED = "undecided"
 
 
@@ -178,6 +190,12 @@ class Series(Term):
     HOST_USED = "host_used"
     HOST_CACHE = "host_cache"
     HOST_LIMIT = "host_limit"
+    HIGH_USED = "high_used"
+    HIGH_LIMIT = "high_limit"
+    """The cgroup's `memory.high`, where the kernel begins to slow a process down."""
+    COMMIT_USED = "commit_used"
+    COMMIT_LIMIT = "commit_limit"
+    """The most that Windows will promise: the system's limit, or a job object's if less is left under that."""
     RLIMIT = "rlimit"
     SHM_USED = "shm_used"
     SHM_LIMIT = "shm_limit"

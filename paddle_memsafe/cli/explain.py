@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 from ..errors import MemSafeError
 from ..log import printable
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from ..diagnose.logs import diagnose_log
     from ..diagnose.logtext import skim
+    from ..diagnose.runs import logged_record
     from ..report.logs import log_page
     from .output import emit
 
@@ -32,7 +34,7 @@ def main(args: argparse.Namespace) -> int:
         with nullcontext(sys.stdin.buffer) if piped else open(name, "rb") as stream:
             digest = skim(stream, args.encoding)
     except OSError as error:
-        hint = "; for a folder of records, use paddle-memsafe report" if isinstance(error, IsADirectoryError) else ""
+        hint = "; for a folder of records, use paddle-memsafe report" if Path(name).is_dir() else ""
         raise MemSafeError(f"{name}: {error.strerror}{hint}") from None
     except UnicodeError as error:  # UTF-16 or UTF-32 that was named without its byte order
         raise MemSafeError(f"{name}: {error}; give another --encoding, such as utf-16-le") from None
@@ -40,7 +42,8 @@ def main(args: argparse.Namespace) -> int:
         raise MemSafeError(f"{name} is empty")
     if '{"type":"' in digest.tail and name.endswith(".jsonl"):
         raise MemSafeError(f"{name} is a record, not a text log; use paddle-memsafe report")
-    findings = diagnose_log(digest)
+    record = logged_record(digest.record_path, Path(args.log_file).parent) if digest.record_path else None
+    findings = diagnose_log(digest, record)
     if not findings and digest.encoding is None:
         raise MemSafeError(f"{name} is a binary file, or text in an encoding that cannot be told; give --encoding")
     quoted = "".join(finding.message + finding.fix + str(finding.suspects or "") for finding in findings)
@@ -48,4 +51,4 @@ def main(args: argparse.Namespace) -> int:
     if "\N{REPLACEMENT CHARACTER}" in quoted or not (is_sure or quoted.isascii()):
         doubt = f"the encoding of {name} is a guess. If a path in the fix is garbled, give --encoding"
         print(f"paddle-memsafe: warning: {printable(doubt)}", file=sys.stderr)
-    return emit(log_page(name, digest, findings), args, [name])
+    return emit(log_page(name, digest, findings, record), args, [name, *([record.path] if record else [])])

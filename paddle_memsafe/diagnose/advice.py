@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
+import ntpath
+import posixpath
 import re
-import shlex
 from collections.abc import Mapping
 
 from ..terms import Phase, Protection
@@ -13,6 +13,7 @@ from .frames import Program, is_recognising
 from .reruns import CALLED_FROM_PYTHON, command_of, is_paddleocr_command, with_flags, with_guard, with_options
 
 __all__ = [
+    "CHECK_THE_INSTALL",
     "FREE_THE_CARD",
     "choices",
     "dry_run",
@@ -28,6 +29,7 @@ __all__ = [
     "without_shared_memory",
 ]
 
+CHECK_THE_INSTALL = 'python -c "import paddle; paddle.utils.run_check()"'
 FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
 _DETECTOR_FRAME = re.compile(r"predict_det\.py|text_detection")
 _USUAL_SIDE = 960
@@ -87,9 +89,7 @@ def dry_run(evidence: Evidence) -> str:
 
 def record_next_run(evidence: Evidence) -> str:
     if evidence.setup and evidence.setup.settings.get("monitor") == "true":
-        return (
-            'This run was recorded. The line "recording to" in its log names the FOLDER: paddle-memsafe report FOLDER'
-        )
+        return 'This run was recorded. The line "recording to" in its log names the FILE: paddle-memsafe report FILE'
     if evidence.program in CALLED_FROM_PYTHON and not evidence.command:
         return "Call paddle_memsafe.enable() before the models are loaded, and the next run is recorded."
     command = command_of(evidence)
@@ -103,8 +103,9 @@ def find_outliers(evidence: Evidence) -> str:
     if evidence.in_guarded_trainer and evidence.phase != Phase.PREDICT:
         return "paddle-memsafe scan -c CONFIG"
     is_path = isinstance(evidence.sample, str) and "://" not in evidence.sample
-    folder = os.path.dirname(str(evidence.sample)) if is_path else ""
-    return f"paddle-memsafe scan --images {shlex.quote(folder or 'DIR')}"
+    paths = ntpath if evidence.shell.is_on_windows else posixpath
+    folder = paths.dirname(str(evidence.sample)) if is_path else ""
+    return evidence.shell.line(["paddle-memsafe", "scan", "--images", folder or "DIR"])
 
 
 def smaller_batch(evidence: Evidence) -> str:

@@ -13,6 +13,7 @@ from ..findings import Finding, Suspect, leak_on
 from ..sizes import GIB, MIB, format_bytes
 from ..terms import Cause, Code, DeviceKind, Phase, Protection, Refusal, Severity
 from .advice import (
+    CHECK_THE_INSTALL,
     FREE_THE_CARD,
     choices,
     dry_run,
@@ -28,6 +29,7 @@ from .evidence import Evidence
 from .frames import Program, is_loading, is_recognising, is_saving, phase_in
 from .reruns import with_guard, with_setting
 from .suspects import FIRST_STEPS, rank_suspects
+from .system_tools import more_host_memory
 
 __all__ = ["Evidence", "explain_shortage"]
 
@@ -77,7 +79,7 @@ def explain_shortage(evidence: Evidence) -> Finding:
     is_whole_batch = cause is Cause.BATCH_TOO_LARGE and evidence.phase == Phase.TRAIN  # no one sample is to blame
     sample = None if is_whole_batch else evidence.sample
     finding = Finding(Code.OOM, Severity.ERROR, f"{message}. {reason}", fix, sample, shortage.requested, details)
-    return finding.with_suspects(suspects).for_command(evidence.words)
+    return finding.with_suspects(suspects).for_command(evidence.words, evidence.shell)
 
 
 def _within_limit(evidence: Evidence) -> Evidence:
@@ -191,7 +193,7 @@ def _impossible_size(evidence: Evidence) -> Verdict | None:
         "No real tensor is that large. Such a size comes from a garbled shape, usually when Paddle was built for "
         "another CUDA or cuDNN version than the one installed, so freeing memory will not help."
     )
-    return Verdict(Cause.BROKEN_INSTALL, reason, 'python -c "import paddle; paddle.utils.run_check()"')
+    return Verdict(Cause.BROKEN_INSTALL, reason, CHECK_THE_INSTALL)
 
 
 def _other_process(evidence: Evidence) -> Verdict | None:
@@ -224,9 +226,7 @@ def _leak(evidence: Evidence) -> Verdict | None:
 def _outside_a_step(evidence: Evidence) -> Verdict | None:
     if is_loading(evidence.frames):
         reason = "The model was being loaded, so neither the batch nor an image is the cause: memory was short already. The likely reasons:"
-        fix = (
-            FREE_THE_CARD if evidence.on_gpu else "Free some host memory, or raise the container's or the job's limit."
-        )
+        fix = FREE_THE_CARD if evidence.on_gpu else more_host_memory(evidence)
     elif is_saving(evidence.frames):
         reason = (
             "A checkpoint was being saved, which needs a copy of the weights, and memory was nearly full already. "

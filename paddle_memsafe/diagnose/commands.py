@@ -10,10 +10,14 @@ from dataclasses import dataclass, field, replace
 from ..shell import Shell, own_shell
 from ..words import OPTION_FLAGS, split_at_options
 
-__all__ = ["RunCommand", "launched_command", "typed_command"]
+__all__ = ["RunCommand", "launched_command", "shell_at_prompt", "typed_command"]
 
 _TYPED = re.compile(
     r"(?:python[0-9.]{0,5}(?:\.exe)?|paddle-memsafe run) +(?P<rest>(?:\\\r?\n|[^\r\n]){1,4000}?)(?<!\\)\r?\n"
+)
+# At the start of a line, perhaps after the name of an environment: `(base) PS C:\work>`.
+_PROMPT = re.compile(
+    r"(?m:^)(?:\([^()\r\n]{1,80}\) ?){0,3}(?P<powershell>PS )?[A-Za-z]:\\[^<>|:\r\n]{0,260}(?<![- ])>|(?P<git> MINGW64 )"
 )
 
 
@@ -78,9 +82,18 @@ class RunCommand:
         return self.shell.line(["paddle-memsafe", command, *flags, *self.words], self.variables)
 
 
-def typed_command(text: str) -> RunCommand | None:
+def shell_at_prompt(text: str) -> Shell | None:
+    """The shell of the last Windows prompt in `text`."""
+    prompts = list(_PROMPT.finditer(text))
+    if not prompts:
+        return None
+    return Shell.POWERSHELL if prompts[-1]["powershell"] else Shell.GIT_BASH if prompts[-1]["git"] else Shell.CMD
+
+
+def typed_command(text: str, shell: Shell = Shell.POSIX) -> RunCommand | None:
     """The last Python command that a log shows whole, as a prompt or a job script echoes it."""
-    commands = (_parse_line(match["rest"], match[0].startswith("paddle-memsafe")) for match in _TYPED.finditer(text))
+    matches = _TYPED.finditer(text)
+    commands = (_parse_line(match["rest"], match[0].startswith("paddle-memsafe"), shell) for match in matches)
     return next((command for command in reversed(list(commands)) if command), None)
 
 
@@ -91,14 +104,19 @@ def launched_command(text: str) -> RunCommand | None:
     return RunCommand(["-m", "paddle.distributed.launch", *words]) if words and words[0].endswith(".py") else None
 
 
-def _parse_line(rest: str, was_protected: bool) -> RunCommand | None:
+def _parse_line(rest: str, was_protected: bool, shell: Shell) -> RunCommand | None:
     """`rest` follows the program's name. None if it is prose, has lost its end, or needs a shell to fill it in."""
     rest = re.sub(r"\\\r?\n", " ", rest)
+    if shell.is_on_windows and '\\"' in rest:  # what that means differs between shells and their versions
+        return None
     # A bare backslash is of a Windows path, and Python takes forward slashes there too.
     rest = re.sub(r"('[^']*')|\\", lambda match: match[1] or "/", rest)
     rest = re.split(r"\s[12&]?>|\s[|&]|;\s", rest)[0]
+    lexer = shlex.shlex(rest, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.quotes = '"' if shell is Shell.CMD else "'\""
     try:
-        words = shlex.split(rest)
+        words = list(lexer)
     except ValueError:
         return None
     settings = {}
@@ -107,6 +125,10 @@ def _parse_line(rest: str, was_protected: bool) -> RunCommand | None:
             key, _, value = words.pop(0).partition("=")
             settings[key] = value
     script = next((index for index, word in enumerate(words) if word.endswith(".py")), None)
-    if script is None or (script and words[0] != "-m") or re.search(r"[$`]|\[[0-9/]{4}|Traceback| INFO", rest):
+    if (
+        script is None
+        or (script and words[0] != "-m")
+        or re.search(r"[$`]|%\w+%|\^$|\[[0-9/]{4}|Traceback| INFO", rest)
+    ):
         return None
-    return RunCommand(words, settings, was_protected)
+    return RunCommand(words, settings, was_protected, shell=shell)

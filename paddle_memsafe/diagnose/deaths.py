@@ -12,16 +12,26 @@ from ..sizes import format_bytes
 from ..terms import Cause, Code, SampleName, Series, Severity
 from .advice import choices, find_outliers, offer, without_shared_memory
 from .evidence import Evidence
+from .last_sizes import describe_sizes, was_nearly_full
 from .suspects import rank_suspects
+from .system_tools import how_it_ended, more_host_memory
 
-__all__ = ["process_killed", "shared_memory_full", "with_likely_causes", "worker_killed"]
+__all__ = [
+    "last_moments",
+    "process_killed",
+    "process_vanished",
+    "shared_memory_full",
+    "with_likely_causes",
+    "worker_killed",
+]
 
 _SIGKILL = 9
 _SIGBUS = getattr(signal, "SIGBUS", 7)
 
 
 def _signal_name(number: int | None) -> str:
-    return {int(known): known.name for known in signal.Signals}.get(number or 0, "a signal")
+    names = {int(known): known.name for known in signal.Signals}
+    return {**names, _SIGKILL: "SIGKILL"}.get(number or 0, "a signal")  # Windows, where a log may be read, has none
 
 
 def _oom_counter_text(oom_kills: int | None) -> str:
@@ -77,33 +87,56 @@ def process_killed(
     leak: Finding | None = None,
 ) -> Finding:
     """`step` was running, `memory` holds the last sizes, `number` is the signal, and `loading` were being loaded."""
-    message = f"The process was killed by {_signal_name(number)}" if number else "The process ended without a word"
-    sample = None
-    if step:
-        message += f" in {step.phase} step {step.number}"
-        message += f" of epoch {step.epoch}" if step.epoch is not None else ""
-        message += f", on input {'x'.join(map(str, step.shape))}" if step.shape else ""
-        sample = step.sample
-    message += "."
-    if Series.RSS in memory:
-        message += f" It last held {format_bytes(memory[Series.RSS])}"
-        message += f", and its workers {format_bytes(memory[Series.WORKERS])}." if memory.get(Series.WORKERS) else "."
-    if Series.HOST_USED in memory and Series.HOST_LIMIT in memory:
-        used, limit = format_bytes(memory[Series.HOST_USED]), format_bytes(memory[Series.HOST_LIMIT])
-        message += f" The host was using {used} of {limit}."
-    if loading:
-        message += f" Being loaded: {', '.join(map(str, loading))}."
+    what = f"The process was killed by {_signal_name(number)}" if number else "The process ended without a word"
+    message, sample = last_moments(what, step, memory, loading)
     message += _oom_counter_text(oom_kills)
     if leak:
         message += " A leak had been reported."
-        fix = leak.fix
-    elif number is None:
-        fix = "dmesg -T | grep -i 'killed process' shows if the kernel did it. paddle-memsafe run records the signal."
-    else:
-        fix = "Read the end of the trainer's log, and the job scheduler's."
+    fix = leak.fix if leak else "Read the end of the trainer's log, and the job scheduler's."
     details = {"cause": Cause.LEAK if leak else Cause.PROCESS_KILLED, "signal": number, "oom_kills": oom_kills}
-    sample = loading[0] if sample is None and loading else sample
     finding = Finding(Code.PROCESS_KILLED, Severity.ERROR, message, fix, sample, memory.get(Series.RSS), details)
     may_be_memory = number == _SIGKILL and oom_kills != 0
     # A log's reader adds the causes itself, after what else the log says.
     return with_likely_causes(finding, evidence) if may_be_memory and evidence.live and not leak else finding
+
+
+def process_vanished(
+    evidence: Evidence, step: Step | None, memory: Mapping[Series, int], leak: Finding | None, was_supervised: bool
+) -> Finding:
+    """For a record that just stops. Nothing saw how the process ended, so its last sizes are all the evidence."""
+    finding = process_killed(evidence, step, memory, leak=leak)
+    sentences, is_full = [finding.message], was_nearly_full(memory)
+    if was_supervised:
+        whole = "container" if evidence.container else "job, or the machine,"
+        sentences.append(f"paddle-memsafe run ended with it, as happens when the whole {whole} is stopped at once.")
+    if is_full:
+        sentences.append("Memory was nearly full, so most likely it ran out.")
+    elif is_full is False:
+        sentences.append("These sizes show no lack of memory. They would not show a sudden rise in the last seconds.")
+    finding = replace(finding, message=" ".join(sentences))
+    if is_full and not leak:
+        finding = with_likely_causes(finding, evidence)
+    fix = choices(
+        how_it_ended(evidence),
+        finding.fix if leak or is_full else None,
+        more_host_memory(evidence) if is_full and not leak else None,
+        # In a container the supervisor may well be killed with the script.
+        None if was_supervised or evidence.container else "paddle-memsafe run records how a script ends.",
+    )
+    cause = Cause.LEAK if leak and is_full is not False else Cause.PROCESS_KILLED
+    return replace(finding, fix=fix, details={**finding.details, "cause": cause, "points_to_memory": bool(is_full)})
+
+
+def last_moments(
+    what: str, step: Step | None, memory: Mapping[Series, int], loading: Sequence[SampleName]
+) -> tuple[str, SampleName | None]:
+    """The message that starts with `what` happened, and the sample that the process was busy with."""
+    sample = step.sample if step else None
+    if step:
+        what += f" in {step.phase} step {step.number}"
+        what += f" of epoch {step.epoch}" if step.epoch is not None else ""
+        what += f", on input {'x'.join(map(str, step.shape))}" if step.shape else ""
+    sentences = [f"{what}.", *describe_sizes(memory)]
+    if loading:
+        sentences.append(f"Being loaded: {', '.join(map(str, loading))}.")
+    return " ".join(sentences), loading[0] if sample is None and loading else sample

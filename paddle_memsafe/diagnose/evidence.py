@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..findings import Finding
-from ..records.lines import Setup, Step
+from ..records.lines import Header, Setup, Step
+from ..shell import Shell, own_shell
 from ..shortages import Shortage
-from ..terms import DeviceKind, Phase, SampleName
+from ..terms import Container, DeviceKind, Phase, SampleName
 from .commands import RunCommand
 from .frames import Program, program_in
 
@@ -58,6 +59,10 @@ class Evidence:
     """The rest of the log, near the failure. It may name the program, but says nothing of the phase or the device."""
     source: str = ""
     """What recorded the run, as a record's header gives it. It names the trainer where there is no traceback."""
+    shell: Shell = field(default_factory=own_shell)
+    """That of the run, for which fixes are written. A record or a log may be read on another system."""
+    container: Container | None = None
+    host: str = ""
 
     @classmethod
     def of_process(
@@ -79,6 +84,11 @@ class Evidence:
             source=source,
         )
 
+    def recorded_in(self, header: Header) -> Evidence:
+        """The same, for a run that was where `header` says."""
+        command = self.command and replace(self.command, shell=header.shell)
+        return replace(self, command=command, shell=header.shell, container=header.container, host=header.host)
+
     @property
     def failed_inside_a_guard(self) -> bool:
         return bool(_GUARD_FRAME.search(self.frames))
@@ -95,7 +105,7 @@ class Evidence:
         if _FOREIGN_FRAME.search(self.frames):
             return False
         if self.command:
-            return "-c" in self.command.words and any("tools/" in word for word in self.command.words)
+            return "-c" in self.command.words and any(re.search(r"tools[/\\]", word) for word in self.command.words)
         return bool(_TRAINER_SCRIPT.search(self.frames))
 
     @property

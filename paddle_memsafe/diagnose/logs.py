@@ -5,22 +5,29 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from ..findings import Finding
+from ..findings import Finding, leak_on
 from ..records.lines import Setup
+from ..records.reader import Record
 from ..settings import Settings
 from ..shortages import Shortage, parse_shortage, shortage_places
-from ..terms import Code, DeviceKind, Phase, Severity
-from .advice import find_outliers, record_next_run
+from ..terms import Code, DeviceKind, Phase, RunState, Severity
+from .advice import choices, find_outliers, record_next_run
 from .causes import explain_shortage
 from .commands import RunCommand, launched_command
+from .crash_codes import Crash, last_crash_in
+from .crashes import process_crashed
 from .deaths import process_killed, shared_memory_full, with_likely_causes, worker_killed
 from .evidence import Evidence
 from .frames import phase_in
+from .last_sizes import described_sizes
+from .log_origin import container_of_log, shell_of_log
 from .logged_leaks import logged_leak
 from .logtext import Failure, LogDigest
 from .progress import Progress, has_progress
+from .runs import evidence_of_record
+from .system_tools import free_memory_tool, how_it_ended
 
-__all__ = ["diagnose_log"]
+__all__ = ["diagnose_log", "evidence_at_end"]
 
 _WORKER = re.compile(
     r"DataLoader (?:process|worker) (?:\(pid ([0-9]{1,9})\) )?(?:exited )?is killed by signal(?::\s*(Killed|Bus|\w))?".replace(
@@ -29,8 +36,10 @@ _WORKER = re.compile(
 )
 _BUS = re.compile(r"Unexpected\s*bus\s*error\s*encountered\s*in|unable to write to file </torch_", re.I)
 _MAPPING = re.compile(r"Memory\s*map\s*failed\s*when\s*create\s*shared\s*memory")
-_KILLED = re.compile(r"(?<!signal: )Killed(?! by)|(?<!via Signals\.)SIGKILL|with signal 9\b")
+_KILLED = re.compile(r"(?<!signal: )(?<!OOM)Killed(?! by)|(?<!via Signals\.)SIGKILL|with signal 9\b")
 _KILLED_STATUS = re.compile(r"(?:exit(?:ed with)?|return|\]) ?code\s*:?\s*(?:-9|137)\b|was sent SIGKILL", re.I)
+_KERNEL = re.compile(r"""oom[-_]kill|Out of memory: Kill|(?<!is )(?<!has )(?<!for )OOMKilled(?!"?: ?false)""")
+_BY_KERNEL = "The log says that the kernel killed it, for lack of host memory."
 _TRACEBACK = re.compile(r"(?<!C\+\+ )Traceback \(most")
 _FRAME = re.compile(r"""(?:File ")?[^\s"]{0,300}\.py(?:"?,\s*line\s*[0-9]+|:[0-9]+, in | in )""")
 _TRAINER_ADAPTER = re.compile(r"paddle_memsafe[/\\]integrations[/\\](ppdet|ppocr|paddlex|deployed)")
@@ -42,22 +51,25 @@ _STALL = (
 )
 
 
-def diagnose_log(digest: LogDigest) -> list[Finding]:
-    """At most one finding for each way that the log shows memory failing, and one for a leak."""
-    at_end = _evidence_at_end(digest)
+def diagnose_log(digest: LogDigest, record: Record | None = None) -> list[Finding]:
+    """At most one finding for each way that the log shows memory failing, and one for a leak.
+
+    `record` is the one that the log names. A process that is killed prints nothing, so only that has its last sizes.
+    """
+    at_end = evidence_at_end(digest, record)
     if digest.failure:
         progress = digest.failure.progress
         if not progress.settings and progress.command == digest.progress.command:
             progress.settings = digest.progress.settings  # standard error may have been put after the output
-        evidence = _evidence_of(digest.failure)
+        evidence = _placed(_evidence_of(digest.failure), digest, record)
         leak = logged_leak(digest.failure.progress.memory, evidence)
         findings = [explain_shortage(replace(evidence, leak=leak))]
     else:
         findings, leak = [], logged_leak(digest.progress.memory, at_end)
-    if death := _death(digest, at_end):
-        findings.append(death.for_command(at_end.words))
+    if death := _recorded_death(digest, record) or _crash(digest, at_end) or _death(digest, at_end):
+        findings.append(death.for_command(at_end.words, at_end.shell))
     elif not findings and _ends_in_a_stall(digest):
-        findings.append(_stall(at_end).for_command(at_end.words))
+        findings.append(_stall(at_end).for_command(at_end.words, at_end.shell))
     return findings + ([leak] if leak else [])
 
 
@@ -120,10 +132,10 @@ def _is_command_of(command: RunCommand | None, frames: str) -> bool:
     return "in <module>" not in frames or any(script in frames for script in scripts)
 
 
-def _evidence_at_end(digest: LogDigest) -> Evidence:
+def evidence_at_end(digest: LogDigest, record: Record | None = None) -> Evidence:
     """For a process that died or stalled, and so left no traceback."""
     progress = digest.progress
-    return Evidence(
+    evidence = Evidence(
         Shortage(DeviceKind.CPU),
         phase=_phase_by_progress(progress),
         steps_done=progress.step,
@@ -132,6 +144,56 @@ def _evidence_at_end(digest: LogDigest) -> Evidence:
         config=progress.config,
         other_text=digest.tail,
     )
+    return _placed(evidence, digest, record)
+
+
+def _placed(evidence: Evidence, digest: LogDigest, record: Record | None) -> Evidence:
+    """With the shell and the container of the run."""
+    if record:
+        return evidence.recorded_in(record.header)
+    text = "\n".join([digest.passages.get("record", ""), evidence.frames, evidence.other_text])
+    typed = digest.progress.command
+    shell = typed.shell if typed and typed.shell.is_on_windows else shell_of_log(text)
+    command = evidence.command and replace(evidence.command, shell=shell)
+    return replace(evidence, command=command, shell=shell, container=container_of_log(text))
+
+
+def _final_crash(digest: LogDigest) -> Crash | None:
+    """Python also prints faults that a library goes on to handle, so no step may follow."""
+    crash, end = last_crash_in(digest.tail) or (None, 0)
+    return None if has_progress(digest.tail[end:]) else crash
+
+
+def _crash(digest: LogDigest, evidence: Evidence) -> Finding | None:
+    """A crash that follows a failed allocation needs no finding of its own."""
+    crash = _final_crash(digest)
+    if crash is None or (digest.failure and digest.failure.progress.step == digest.progress.step):
+        return None
+    own_words = digest.tail.rpartition(Code.PROCESS_CRASHED)[2]
+    return process_crashed(evidence, crash, None, described_sizes(own_words))
+
+
+def _recorded_death(digest: LogDigest, record: Record | None) -> Finding | None:
+    """None if the record shows no death."""
+    if record is None or record.state not in (RunState.KILLED, RunState.FAILED):
+        return None
+    deaths = [found for found in record.findings if found.code in (Code.PROCESS_KILLED, Code.PROCESS_CRASHED)]
+    if not deaths or deaths[-1].code == Code.PROCESS_CRASHED or deaths[-1].details.get("signal"):
+        return deaths[-1] if deaths else None
+    # Nothing saw the process end, but the log may tell how it did.
+    evidence, sizes = evidence_of_record(record), record.last_sizes()
+    leak = leak_on(DeviceKind.CPU, record.findings)
+    if crash := _final_crash(digest):
+        return process_crashed(evidence, crash, record.last_step, sizes, (), leak)
+    if _names_the_kernel(digest):
+        death = process_killed(evidence, record.last_step, sizes, 9, leak=leak)
+        return replace(death, message=f"{_BY_KERNEL} {death.message}")
+    return deaths[-1]
+
+
+def _names_the_kernel(digest: LogDigest) -> bool:
+    """Whether the kernel, Kubernetes or Docker says that it killed a process for memory."""
+    return bool(_KERNEL.search(digest.passages.get("kernel", "")))
 
 
 def _ends_in_a_stall(digest: LogDigest) -> bool:
@@ -150,23 +212,29 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
         return shared_memory_full(evidence, "A loader worker died of a bus error.")
     if worker and worker[2] in (None, "Killed"):
         death = worker_killed(evidence, int(worker[1] or 0), 9 if worker[2] else None)
-    elif "kernel" in passages or _KILLED.search(digest.tail[-_END:]) or _KILLED_STATUS.search(passages.get("exit", "")):
+    elif (
+        _names_the_kernel(digest)
+        or _KILLED.search(digest.tail[-_END:])
+        or _KILLED_STATUS.search(passages.get("exit", ""))
+    ):
         death = process_killed(evidence, None, {}, 9)
     else:
         return None
-    message = f"{death.message} The log says that the kernel did it, for lack of host memory."
-    if "kernel" not in passages:
-        message = f"{death.message} That is nearly always the kernel, out of host memory; dmesg -T can prove it."
+    message, proof = f"{death.message} {_BY_KERNEL}", None
+    if not _names_the_kernel(digest):
+        message = f"{death.message} That is nearly always the kernel, out of host memory."
+        proof = how_it_ended(evidence)
     if "bvar is busy" in digest.tail:
         message += f" {_STALL}"
     if "db" in passages and evidence.phase not in (Phase.EVAL, Phase.PREDICT) and not evidence.program.is_deployed:
         fix = f"Find the label: {find_outliers(evidence)}\n{record_next_run(evidence)}"
-        return replace(death, message=message + _IN_DB, fix=fix)
-    return _with_suspects(replace(death, message=message), evidence)
+        return replace(death, message=message + _IN_DB, fix=choices(fix, proof))
+    death = _with_suspects(replace(death, message=message), evidence)
+    return replace(death, fix=choices(death.fix, proof))
 
 
 def _stall(evidence: Evidence) -> Finding:
-    message = f"The log ends in a stall. {_STALL} free -h, while it stalls, tells which."
+    message = f"The log ends in a stall. {_STALL} {free_memory_tool(evidence)}, while it stalls, tells which."
     return _with_suspects(Finding(Code.STALLED, Severity.WARNING, message, ""), evidence)
 
 

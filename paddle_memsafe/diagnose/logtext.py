@@ -20,6 +20,7 @@ _BEFORE = 24_000  # characters kept before a failure: Paddle puts a long C++ tra
 _AFTER = 6_000
 _READ_IN_FULL = 8  # blocks; after those, one progress line a block is plenty for a trend
 _COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\ufffd)\[[0-9;?]{0,20}[A-Za-z]")
+_RECORD = re.compile(r"\[memsafe\] recording to ([^\r\n]{0,1000}?run-[0-9a-f-]{22}\.rank[0-9]{1,6}\.jsonl)")
 _KILLED = "已杀死"  # what a shell says in a Chinese locale
 _SHORTAGE_SIGNS = (
     "llocate ",
@@ -36,12 +37,13 @@ _SHORTAGE_SIGNS = (
 _SIGNS = {
     "worker": ("killed by signal",),
     "bus": ("error encountered in", "</torch_", "when create shared memory"),
-    "exit": ("ode -9", "ode: -9", "ode  : -9", "ode 137", "was sent SIGKILL"),
+    "exit": ("ode -9", "ode: -9", "ode  : -9", "ode 137", "ode: 137", "ode:    137", "was sent SIGKILL"),
     "stall": ("bvar is busy",),
     "kernel": ("oom-kill", "oom_kill", "OOMKilled", "Out of memory: Kill"),
     "loader": ("Blocking queue is killed", "exit unexpectedly", "exited unexpectedly"),
     "traceback": ("Traceback (most", "Error: "),
     "library": ("CUDNN_STATUS_INTERNAL_ERROR", "_STATUS_NOT_INITIALIZED"),
+    "record": ("] recording to ",),
     "db": ("DBNet", "dbnet", "MakeBorderMap", "DBHead"),
 }
 
@@ -65,6 +67,12 @@ class LogDigest:
     """At the end of the log."""
     failure: Failure | None = None
     """The last failed allocation."""
+
+    @property
+    def record_path(self) -> str | None:
+        """The file in which the toolkit recorded the last run of this log."""
+        paths = _RECORD.findall(self.passages.get("record", ""))
+        return paths[-1] if paths else None
 
 
 def skim(stream: IO[bytes], encoding: str | None = None) -> LogDigest:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from ..shell import Shell
 from ..sizes import MIB
-from .commands import RunCommand, typed_command
+from .commands import RunCommand, shell_at_prompt, typed_command
 
 __all__ = ["Progress", "has_progress"]
 
@@ -34,6 +35,7 @@ _LINES = re.compile(
 # From a program's name to the end of its line, and of the lines that continue it. Once begun, this always matches.
 _COMMAND_LINE = re.compile(r"(?:python[0-9.ex]{0,9}|paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?")
 _VARIABLES_BEFORE = re.compile(r"(?:(?<![^\s$!#>])[A-Z][A-Za-z_0-9]*=[\w.,:/-]* +)*$")
+_WINDOWS_VARIABLE = re.compile(r"""(?:\bset "?|\$env:)(\w+)\s*=\s*["']?([\w.,:/\\-]*)["']?\s*(?:&&|;)""")
 _LOOK_BACK = 300
 _LONGEST_COMMAND = 4000
 _COMMANDS_TRIED = 100
@@ -103,11 +105,14 @@ def _last_command(text: str) -> RunCommand | None:
     for match in reversed(matches[-_COMMANDS_TRIED:]):
         before = text[max(0, match.start() - _LOOK_BACK) : match.start()].rpartition("\n")[2]
         variables = _VARIABLES_BEFORE.findall(before)[0]
+        shell = shell_at_prompt(before) or Shell.POSIX
         # A `run` after a colon is one that a fix of ours offered, and not one that was typed.
-        is_offered = match[0].startswith("paddle-memsafe") and before.removesuffix(variables).endswith(": ")
+        lead = _WINDOWS_VARIABLE.sub("", before.removesuffix(variables))
+        is_offered = match[0].startswith("paddle-memsafe") and lead.endswith(" ") and lead.rstrip().endswith(":")
         is_whole = not match[0].endswith(("\\\n", "\\\r\n"))
-        if is_whole and not is_offered and (command := typed_command(match[0][-_LONGEST_COMMAND:])):
-            return replace(command, variables=variables.split())
+        if is_whole and not is_offered and (command := typed_command(match[0][-_LONGEST_COMMAND:], shell)):
+            on_windows = [f"{name}={value}" for name, value in _WINDOWS_VARIABLE.findall(before)]
+            return replace(command, variables=on_windows or variables.split())
     return None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import ntpath
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -102,8 +102,10 @@ def with_flags(evidence: Evidence, flags: Mapping[str, str]) -> str | None:
 
 def command_of(evidence: Evidence) -> RunCommand:
     """The user's command, or as much of it as the traceback shows. Words in capitals stand for the rest."""
-    if evidence.command:
-        return evidence.command
+    return evidence.command or replace(_guessed_command(evidence), shell=evidence.shell)
+
+
+def _guessed_command(evidence: Evidence) -> RunCommand:
     program, frames = evidence.program, evidence.frames.replace("\\", "/")
     if program.is_deployed:
         script = re.search(r"(tools/infer|deploy)/[\w/]+\.py", frames) if program not in CALLED_FROM_PYTHON else None
@@ -128,4 +130,4 @@ def _is_paddlex(command: RunCommand) -> bool:
 
 def is_paddleocr_command(evidence: Evidence) -> bool:
     """Whether the script is the `paddleocr` command, which takes as flags what `PaddleOCR()` takes as keywords."""
-    return any(os.path.basename(word).removesuffix(".exe") == "paddleocr" for word in evidence.words[:2])
+    return any(ntpath.basename(word).removesuffix(".exe") == "paddleocr" for word in evidence.words[:2])

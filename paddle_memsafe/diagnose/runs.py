@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import ntpath
+import os
 import socket
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,10 +18,10 @@ from ..findings import Finding, leak_on
 from ..records.lines import Header
 from ..records.reader import Record, read_header, read_record
 from ..terms import Code, DeviceKind, RunState, Series, Severity
-from .deaths import process_killed
+from .deaths import process_vanished
 from .evidence import Evidence
 
-__all__ = ["Run", "load_run"]
+__all__ = ["Run", "evidence_of_record", "load_run", "logged_record"]
 
 _SILENCE = 120  # seconds without a line, after which a process on another machine is taken for dead
 _START_TIME_ERROR = 2  # seconds by which the start time of a process can be off
@@ -81,6 +84,19 @@ def load_run(location: Path) -> Run:
     return Run(ranks, len(headers) - len(ranks), notes, missing)
 
 
+def logged_record(path: str, log_folder: Path) -> Record | None:
+    """The record that a log names: at that path, or else copied to the log's folder or its `memsafe/`."""
+    name = ntpath.basename(path)
+    is_on_network = path.replace("\\", "/").startswith("//")
+    for place in [*([] if is_on_network else [Path(path)]), log_folder / name, log_folder / "memsafe" / name]:
+        with suppress(MemSafeError):
+            if os.path.isfile(place):
+                record = read_record(place)
+                _decide_if_killed(record)
+                return record
+    return None
+
+
 def _ranks_of_launch(chosen: Path, headers: dict[Path, Header]) -> list[Record]:
     """The chosen record and those of the other ranks that were launched with it.
 
@@ -121,9 +137,14 @@ def _decide_if_killed(rank: Record) -> None:
     if rank.state is RunState.RUNNING and not _is_alive(rank):
         rank.state = RunState.KILLED
         leak = leak_on(DeviceKind.CPU, rank.findings)
-        evidence = Evidence.of_process(rank.header.source, rank.header.command, rank.last_step, rank.setup)
-        finding = process_killed(evidence, rank.last_step, rank.last_sizes(), leak=leak)
-        rank.add_finding(finding.for_command(evidence.words), rank.seconds)
+        evidence = evidence_of_record(rank)
+        finding = process_vanished(evidence, rank.last_step, rank.last_sizes(), leak, rank.header.supervised)
+        rank.add_finding(finding.for_command(evidence.words, evidence.shell), rank.seconds)
+
+
+def evidence_of_record(rank: Record) -> Evidence:
+    header = rank.header
+    return Evidence.of_process(header.source, header.command, rank.last_step, rank.setup).recorded_in(header)
 
 
 def _is_alive(rank: Record) -> bool:

@@ -6,12 +6,14 @@ from ..findings import Suspect
 from ..terms import Cause, Phase
 from .advice import dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
 from .evidence import Evidence
-from .frames import is_in_loader, is_loading, is_saving
+from .frames import Program, is_in_loader, is_loading, is_saving
+from .system_tools import free_memory_tool, process_list_tool
 
 __all__ = ["FIRST_STEPS", "rank_suspects"]
 
 FIRST_STEPS = 20
 """A training that fails by this step has not shown that an ordinary batch fits."""
+_PADDLE_TRAINERS = (Program.DET_TRAINER, Program.OCR_TRAINER, Program.SEG)
 
 
 def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
@@ -49,12 +51,13 @@ def _neighbours(evidence: Evidence) -> Suspect:
         return Suspect(
             Cause.OTHER_PROCESS, "Another process, or what is left of an earlier run, holds the card.", check
         )
-    check = "With your program stopped, look at free -h, and at the container's or the job's memory limit."
+    check = f"With your program stopped, look at {free_memory_tool(evidence)}"
+    check += "." if evidence.shell.is_on_windows else ", and at the container's or the job's memory limit."
     return Suspect(Cause.OTHER_PROCESS, "Other programs, or a limit, leave this one little host memory.", check)
 
 
 def _copies(evidence: Evidence) -> Suspect:
-    monitor = "nvidia-smi" if evidence.on_gpu else "top"
+    monitor = "nvidia-smi" if evidence.on_gpu else process_list_tool(evidence)
     check = f"Load each model once, in one process, and see what {monitor} then shows."
     return Suspect(
         Cause.DEVICE_FULL, "The models are loaded again for each request or process, or are too large.", check
@@ -76,14 +79,17 @@ def _leak(evidence: Evidence) -> Suspect:
     if evidence.live:
         check = "paddle-memsafe report FOLDER --html report.html draws memory over time."
     else:
-        monitor = "nvidia-smi -l 60" if evidence.on_gpu else "free -h -s 60"
+        monitor = "nvidia-smi -l 60" if evidence.on_gpu else free_memory_tool(evidence, repeating=True)
         check = f"A recorded run warns of it within minutes. So does a steady rise in {monitor}"
     return Suspect(Cause.LEAK, "Memory leaks. It then fails after about the same time in each run.", check)
 
 
 def _workers(evidence: Evidence) -> list[Suspect]:
-    check = None if evidence.on_gpu else fewer_workers(evidence)
+    # On Windows, Paddle's loader starts no workers.
+    has_none = evidence.shell.is_on_windows and evidence.program in _PADDLE_TRAINERS
+    check = None if evidence.on_gpu or has_none else fewer_workers(evidence)
     if check is None:
         return []
     reason = "Each loader worker holds batches, and a copy of the labels."
-    return [Suspect(Cause.BATCH_TOO_LARGE, reason, check.replace("\n", "  # "))]
+    command, _, note = check.partition("\n")
+    return [Suspect(Cause.BATCH_TOO_LARGE, f"{reason} {note}".strip(), command)]

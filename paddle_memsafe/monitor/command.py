@@ -11,11 +11,11 @@ from dataclasses import asdict, replace
 import psutil
 
 from ..diagnose.commands import RunCommand
+from ..records.lines import COMMAND_VARIABLE
 from ..shell import Shell
 
 __all__ = ["command_environment", "run_command", "users_command", "with_own_card"]
 
-_VARIABLE = "PADDLE_MEMSAFE_COMMAND"
 _CARDS = "CUDA_VISIBLE_DEVICES"
 _LAUNCHERS = {"paddle.distributed.launch", "torch.distributed.launch", "torch.distributed.run"}
 _LONGEST = 8_000  # characters. A variable has a lower size limit than a command line, which may list thousands of files
@@ -23,14 +23,14 @@ _LONGEST = 8_000  # characters. A variable has a lower size limit than a command
 
 def command_environment(command: RunCommand) -> dict[str, str]:
     """The variable through which a script and its descendants learn of `command`."""
-    return {_VARIABLE: json.dumps(asdict(_shortened(command)))}
+    return {COMMAND_VARIABLE: json.dumps(asdict(_shortened(command)))}
 
 
 def run_command() -> RunCommand | None:
     """None if no `run` supervises this process."""
-    if _VARIABLE not in os.environ:
+    if COMMAND_VARIABLE not in os.environ:
         return None
-    command = RunCommand(**json.loads(os.environ[_VARIABLE]))
+    command = RunCommand(**json.loads(os.environ[COMMAND_VARIABLE]))
     return replace(command, shell=Shell(command.shell))
 
 

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import psutil
@@ -15,11 +16,13 @@ import psutil
 from ..diagnose.evidence import Evidence
 from ..findings import Finding
 from ..log import log
+from ..probes.cards import card_named_in
 from ..probes.nvml import NvmlDevice
+from ..probes.several_cards import NvmlGroup
 from ..records.lines import End, Header, Pause, Resume, Setup, Step
 from ..shortages import is_first_sighting, shortage_behind
 from ..sizes import MIB
-from ..terms import SampleName, Series
+from ..terms import SampleName, Series, Sizes
 from .channel import Channel
 from .failsafe import never_raises
 from .inspector import OwnInspector
@@ -34,7 +37,8 @@ from .messages import (
     RecordStarted,
     WorkerDied,
 )
-from .postmortem import ProcessState, explain_error, explain_loader_event
+from .postmortem import ProcessState, explain_error, explain_loader_event, traceback_of
+from .slowdowns import SlowdownWatch
 from .step_analyzer import Boundary, StepAnalyzer
 from .step_sampler import StepSampler
 from .system_sampler import SystemSampler
@@ -98,7 +102,9 @@ class Recorder:
         """Memory ran out in it. Its rise has a post-mortem, and is no spike that passed."""
         self._steps_in_phase: dict[str, int] = {}
         self._unanalysed: list[Boundary] = []
-        self._has_sought_card = False
+        self._finding_cards = threading.Lock()
+        self._cards_in_use: set[int] = set()
+        self._nvml = NvmlGroup({})
         self._stepped_at = 0.0
         self._analysed_at = 0.0
         self._scalars_written_at = 0.0
@@ -128,13 +134,14 @@ class Recorder:
         writer = self.journal.writer
         if not writer:
             return
+        number = self._steps_in_phase.get(phase, 0)
+        self._steps_in_phase[phase] = number + 1
+        if not number:  # since the record began, a trainer has put its guards in place and its model on a card
+            self._note_setup()
+            self._find_cards()
         peaks, transient = self._steps.end_step()
         baseline, ended = self._steps.baseline, self._step
         now = self._stepped_at = time.monotonic()
-        number = self._steps_in_phase.get(phase, 0)
-        self._steps_in_phase[phase] = number + 1
-        if not number:  # a trainer has put its guards in place since the record began
-            self._note_setup()
         begun = self._step = Step(phase, number, epoch, shape, samples[:_MAX_SAMPLES])
         writer.add_step(begun, baseline, peaks)
         self._unanalysed.append((None if ended is self._failed_step else ended, transient, begun, baseline))
@@ -164,11 +171,13 @@ class Recorder:
             return
         already_logged = not is_first_sighting(error)
         self._read_messages()
-        self._find_card()
+        failed_card = card_named_in(traceback_of(error))
+        self._find_cards(failed_card)
         for leak in self._analyzer.leaks.review(self._analyzer.step_seconds, True) if shortage_behind(error) else ():
             self.journal.report(leak)
-        process = ProcessState(self._steps.read(), self._steps.gpu_limit(), self._evidence(), self.journal.findings)
-        if finding := explain_error(error, step or self._step, process, self._system):
+        sizes, system = self._view_of(failed_card)
+        process = ProcessState(sizes, self._steps.gpu_limit(), self._evidence(), self.journal.findings)
+        if finding := explain_error(error, step or self._step, process, system):
             self._failed_step = step or self._step
             self.journal.report(finding, already_logged)
 
@@ -209,13 +218,14 @@ class Recorder:
         self._system = SystemSampler()
         self._steps = StepSampler(self._system.failsafe)
         self._analyzer = StepAnalyzer(OwnInspector(self._steps, self._system, self.roots), self._evidence)
-        self._find_card()
+        self._slowdowns = SlowdownWatch(self._system, lambda: self._evidence(self._step))
+        self._find_cards()
         self._channel = Channel.shared()
         header = Header.of(psutil.Process(), self._source, time.time(), sys.argv)
         writer = self.journal.open(self.log_dir, header)
         self._channel.send(RecordStarted(self._pid, str(writer.path)))
         if writer.working:
-            log.info(f"recording to {writer.path.parent}")
+            log.info(f"recording to {writer.path}")
 
     @never_raises
     def _note_setup(self) -> None:
@@ -224,12 +234,37 @@ class Recorder:
     def _evidence(self, step: Step | None = None) -> Evidence:
         return Evidence.of_process(self._source, sys.argv, step, self.describe())
 
-    def _find_card(self) -> None:
-        """A script may begin to use its GPU at any time."""
-        self._steps.find_gpu()
-        if (ordinal := self._steps.gpu) is not None and self._steps.is_cuda and not self._has_sought_card:
-            self._has_sought_card = True
-            self._system.card = self._system.failsafe.call("NVML", lambda: NvmlDevice.find(ordinal))
+    @never_raises
+    def _find_cards(self, failed_card: int | None = None) -> None:
+        """A script may begin to use a card at any time."""
+        with self._finding_cards:
+            self._steps.find_cards(failed_card)
+            ordinals = self._steps.cuda_ordinals
+            if (in_use := {*ordinals, *self._steps.cards}) == self._cards_in_use:
+                return
+            self._cards_in_use = in_use
+            found = self._system.failsafe.call("NVML", lambda: {index: NvmlDevice.find(index) for index in ordinals})
+            self._system.card = self._nvml = NvmlGroup({index: card for index, card in (found or {}).items() if card})
+            self._system.sample_devices()
+            self._system.tick_soon()
+
+    def _view_of(self, failed_card: int | None) -> tuple[Sizes, SystemSampler]:
+        """The readings for a post-mortem. Of several cards only the one that failed counts, if it is known."""
+        sizes = self._steps.read()
+        if len(self._steps.cards) <= 1:
+            return sizes, self._system
+        sizes = {series: size for series, size in sizes.items() if series not in (Series.GPU, Series.GPU_RESERVED)}
+        if failed_card is None:
+            return sizes, SystemSampler(self._system.host)
+        system = SystemSampler(self._system.host, self._nvml.cards.get(failed_card))
+        return {**sizes, **self._steps.read_card(failed_card)}, system
+
+    def _each_card(self) -> dict[str, Sizes]:
+        readings, each = self._nvml.latest, {}
+        for ordinal, card in self._steps.cards.items():
+            by_driver = readings[ordinal].sizes() if ordinal in readings else {}
+            each[card.device_name] = {**self._steps.read_card(ordinal), **by_driver}
+        return each
 
     @never_raises
     def _begin_new_file_if_full(self) -> None:
@@ -248,6 +283,7 @@ class Recorder:
             is_stepping = time.monotonic() - self._stepped_at < _QUICK_STEP_SECONDS
             is_quick = is_stepping and 0 < self._analyzer.step_seconds < _QUICK_STEP_SECONDS
             if polls % _POLLS_PER_HOST_READ == 0:
+                self._find_cards()
                 self._sample_devices()
                 self._read_messages()
                 self._note_setup()
@@ -263,6 +299,8 @@ class Recorder:
     @never_raises
     def _sample_devices(self) -> None:
         self._system.sample_devices()
+        for finding in self._slowdowns.review(self._steps.read(), time.monotonic()):
+            self.journal.report(finding)
 
     @never_raises
     def _sample_workers(self) -> None:
@@ -272,7 +310,7 @@ class Recorder:
     def _poll(self, is_quick: bool, may_tick: bool) -> None:
         own = self._steps.baseline if is_quick else self._steps.poll()
         if may_tick and (tick := self._system.tick_if_due(own)):
-            self.journal.add(tick)
+            self.journal.add(replace(tick, cards=self._each_card()))
 
     @never_raises
     def _read_messages(self) -> None:
@@ -294,7 +332,7 @@ class Recorder:
             self.journal.report(explain_loader_event(message, self._system, self._channel, self._evidence()))
 
     def _analyse(self, now: float) -> None:
-        self._find_card()
+        self._find_cards()
         boundaries, self._unanalysed = self._unanalysed, []
         if not boundaries:
             return

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..diagnose.crash_codes import Crash, crash_of
 from ..findings import Finding
 from ..records.lines import Found
 from ..records.reader import end_state
@@ -23,6 +24,16 @@ class ScriptExit:
     """The signal that killed it, or 0."""
     was_stopped: bool
     """Whether someone asked it to end, as with Ctrl-C."""
+
+    @property
+    def crash(self) -> Crash | None:
+        """On Windows, where no signal ends a process."""
+        return crash_of(self.status)
+
+    @property
+    def is_sudden(self) -> bool:
+        """Whether it died, with no chance to say why."""
+        return not self.was_stopped and bool(self.signal or self.crash)
 
     @property
     def state(self) -> RunState:

@@ -16,6 +16,8 @@ import psutil
 
 from ..diagnose.causes import Evidence, explain_shortage
 from ..diagnose.commands import RunCommand
+from ..diagnose.crash_codes import CTRL_C_STATUS
+from ..diagnose.crashes import process_crashed
 from ..diagnose.deaths import process_killed, worker_killed
 from ..diagnose.spikes import spike_finding
 from ..errors import MemSafeError
@@ -34,6 +36,7 @@ from .failsafe import never_raises
 from .journal import Journal, append_to_record
 from .postmortem import explain_loader_event
 from .script_records import ScriptExit, ScriptRecords
+from .slowdowns import SlowdownWatch
 from .system_sampler import SystemSampler
 from .timeline_analyzer import TimelineAnalyzer
 
@@ -67,6 +70,7 @@ class SupervisorRecorder:
         self._started = time.time()
         self._journal = Journal(command.words)
         self._analyzer = TimelineAnalyzer(system)
+        self._slowdowns = SlowdownWatch(system, self._evidence)
         self._script_records = ScriptRecords()
         self._sizes: Sizes = {}
         self._file_bytes = 0
@@ -84,7 +88,7 @@ class SupervisorRecorder:
 
     def finish(self, status: int, killed_by: int, asked_to_stop: bool) -> None:
         """`killed_by` is the signal that ended the script, or 0. `asked_to_stop`: the supervisor passed one on."""
-        ending = ScriptExit(status, killed_by, asked_to_stop or killed_by in _STOP_SIGNALS)
+        ending = ScriptExit(status, killed_by, asked_to_stop or killed_by in _STOP_SIGNALS or status == CTRL_C_STATUS)
         self._system.failsafe.call("post-mortem", lambda: self._finish(ending))
 
     def _watch(self) -> None:
@@ -94,7 +98,8 @@ class SupervisorRecorder:
         rise = self._analyzer.spike(self._sizes)
         if rise and messages.LoaderSpike not in self._loader_events:  # a loader's own report also names the sample
             self._journal.report(spike_finding(self._evidence(), Place.HOST, rise, None, "for a while"))
-        for finding in self._analyzer.leaks(self._sizes, self._file_bytes, seconds):
+        leaks = self._analyzer.leaks(self._sizes, self._file_bytes, seconds)
+        for finding in [*leaks, *self._slowdowns.review(self._sizes, seconds)]:
             self._journal.report(finding)
         if seconds > _GRACE_SECONDS:
             self._open_own_record()
@@ -186,11 +191,9 @@ class SupervisorRecorder:
 
     def _end_own_record(self, ending: ScriptExit) -> Path:
         oom_kills = self._system.oom_kills()
-        if ending.state is RunState.KILLED:
-            loading, leak = self._channel.samples_loading(), leak_on(DeviceKind.CPU, self._journal.findings)
-            self._journal.report(
-                process_killed(self._evidence(), None, self._sizes, ending.signal, oom_kills, loading, leak)
-            )
+        if ending.is_sudden:
+            leak = leak_on(DeviceKind.CPU, self._journal.findings)
+            self._journal.report(self._death(ending, self._evidence(), None, self._sizes, leak))
         elif ending.status and oom_kills and messages.WorkerDied not in self._loader_events:
             histories = self._system.worker_history
             largest = max(histories, key=lambda pid: histories[pid][-1], default=None)
@@ -212,36 +215,47 @@ class SupervisorRecorder:
             state = states[pid]
             if state is None and pid != script and _still_runs(pid):  # it will end its own record
                 continue
+            # The Python of a virtual environment on Windows only starts the real one, and passes its status on.
+            is_script = pid == script or bool(ending.crash and len(states) == 1)
             # PaddleOCR answers Ctrl-C by sending SIGKILL to its own group; its handler is noted as `stopped`.
-            if pid == script and (state is None or (ending.signal and state is not RunState.STOPPED)):
+            if is_script and (state is None or ((ending.signal or ending.crash) and state is not RunState.STOPPED)):
                 state = ending.state
             elif state is None:
                 state = RunState.STOPPED if others_were_stopped else RunState.KILLED
-            if state is RunState.KILLED:
-                self._explain_kill(path, ending.signal if pid == script else 0, oom_kills)
+            if state is RunState.KILLED or (is_script and state is RunState.FAILED and ending.crash):
+                self._explain_death(path, ending if is_script else None)
             if state is not end_state(path):
                 append_to_record(path, End(state))
             states[pid] = state
         if ending.status and set(states.values()) == {RunState.FINISHED}:
             path = self._script_records.path_for(script)
-            if ending.state is RunState.KILLED:
-                self._explain_kill(path, ending.signal, oom_kills)
+            if ending.is_sudden:
+                self._explain_death(path, ending)
             append_to_record(path, End(ending.state, status=ending.status))
 
     def _evidence(self, source: str = SUPERVISOR, step: Step | None = None, setup: Setup | None = None) -> Evidence:
         return replace(Evidence.of_process(source, (), step, setup), command=self._command)
 
-    def _explain_kill(self, path: Path, killed_by: int, oom_kills: int | None) -> None:
+    def _explain_death(self, path: Path, ending: ScriptExit | None) -> None:
+        """`ending` is None for a descendant of the script, whose exit status only its parent has seen."""
         try:
             record = read_record(path)
             step, sizes, leak = record.last_step, record.last_sizes(), leak_on(DeviceKind.CPU, record.findings)
             evidence = self._evidence(record.header.source, step, record.setup)
         except MemSafeError:  # the record could not be written
             step, sizes, leak, evidence = None, {}, None, self._evidence()
-        finding = process_killed(evidence, step, sizes, killed_by, oom_kills, self._channel.samples_loading(), leak)
-        finding = finding.for_command(self._command.words)
+        finding = self._death(ending, evidence, step, sizes, leak).for_command(self._command.words)
         log_finding(finding)
         append_to_record(path, Found(finding))
+
+    def _death(
+        self, ending: ScriptExit | None, evidence: Evidence, step: Step | None, sizes: Sizes, leak: Finding | None
+    ) -> Finding:
+        loading = self._channel.samples_loading()
+        if ending and ending.crash:
+            return process_crashed(evidence, ending.crash, step, sizes, loading, leak)
+        number = ending.signal if ending else 0
+        return process_killed(evidence, step, sizes, number, self._system.oom_kills(), loading, leak)
 
 
 def _still_runs(pid: int) -> bool:

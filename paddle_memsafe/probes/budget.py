@@ -20,7 +20,8 @@ from .readings import LimitKind, MemoryLimit
 __all__ = ["Allowance", "MemorySource", "allowance", "memory_source"]
 
 _ESTIMATE_ERROR = 2  # a settled estimate is never this many times too high
-_LIMITS_THAT_KILL = (LimitKind.RAM, LimitKind.CONTAINER)  # passing any other limit raises an error
+# Passing any other limit raises an error. At `memory.high` a process stalls, and on Windows Paddle crashes.
+_LIMITS_THAT_KILL = (LimitKind.RAM, LimitKind.CONTAINER, LimitKind.THROTTLE, LimitKind.COMMIT, LimitKind.JOB)
 
 
 class MemorySource(Protocol):
@@ -73,7 +74,10 @@ class Allowance:
         """The most that work may use: the user's budget, or else all that stock code could get, swap included."""
         if not self.is_automatic:
             return self.bytes
-        return self.limit.free + (psutil.swap_memory().free if self.limit.kind is LimitKind.RAM else 0)
+        if self.limit.kind not in (LimitKind.RAM, LimitKind.THROTTLE):
+            return self.limit.free
+        with_swap = self.limit.free + psutil.swap_memory().free  # without swap, a process stalls at `memory.high`
+        return with_swap if self.limit.ceiling is None else min(with_swap, self.limit.ceiling)
 
     def is_worth_trying(self, needed: int, is_settled: bool) -> bool:
         """Whether to try stock's way before any other. `is_settled`: the estimate `needed` is a firm measurement."""

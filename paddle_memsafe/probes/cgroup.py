@@ -19,6 +19,15 @@ class ContainerMemory:
     active_cache: int
     """The part of `cache` that `used` includes."""
 
+    @property
+    def held(self) -> int:
+        """Usage without any file pages."""
+        return max(0, self.used - self.active_cache)
+
+    @property
+    def free(self) -> int:
+        return max(0, self.limit - self.held)
+
 
 @dataclass(frozen=True)
 class _Names:
@@ -30,6 +39,7 @@ class _Names:
 
 _V2 = _Names("memory.max", "memory.current", "memory.events", "")
 _V1 = _Names("memory.limit_in_bytes", "memory.usage_in_bytes", "memory.oom_control", "total_")
+_HIGH = "memory.high"
 
 
 class Cgroup:
@@ -53,13 +63,15 @@ class Cgroup:
         If that ancestor is not mounted, usage is that of the highest group that is. Other containers under the same
         ancestor are then not counted.
         """
-        limit, folder = min(self._limits(), default=(ram, None))
-        if folder is None or limit >= ram:
-            return None
-        stat = _counters(folder / "memory.stat")
-        inactive, active = (stat.get(f"{self._names.prefix}{kind}_file", 0) for kind in ("inactive", "active"))
-        used = max(0, int(_read(folder / self._names.usage) or 0) - inactive)
-        return ContainerMemory(limit, used, inactive + active, active)
+        return self._under_smallest(self._limits(), ram)
+
+    def throttle(self, ram: int) -> ContainerMemory | None:
+        """The same for v2's `memory.high`. Above it the kernel slows processes down, and kills none."""
+        return self._under_smallest(self._limits_in(_HIGH), ram)
+
+    def throttlings(self) -> int:
+        """How often a group that has a `memory.high` has gone over it."""
+        return sum(_counters(folder / _V2.events).get("high", 0) for _, folder in self._limits_in(_HIGH))
 
     def oom_kills(self) -> int | None:
         """How many processes the kernel has killed for memory: in this group if it says, else on the machine."""
@@ -69,12 +81,24 @@ class Cgroup:
                 return count
         return None
 
-    def _limits(self) -> Iterator[tuple[int, Path]]:
-        """Each limit that applies, with the folder whose usage counts against it."""
+    def _under_smallest(self, limits: Iterator[tuple[int, Path]], ram: int) -> ContainerMemory | None:
+        limit, folder = min(limits, default=(ram, None))
+        if folder is None or limit >= ram:
+            return None
+        stat = _counters(folder / "memory.stat")
+        inactive, active = (stat.get(f"{self._names.prefix}{kind}_file", 0) for kind in ("inactive", "active"))
+        used = max(0, int(_read(folder / self._names.usage) or 0) - inactive)
+        return ContainerMemory(limit, used, inactive + active, active)
+
+    def _limits_in(self, file_name: str) -> Iterator[tuple[int, Path]]:
         for folder in self._folders:
-            text = _read(folder / self._names.limit).strip()
+            text = _read(folder / file_name).strip()
             if text.isdigit():
                 yield int(text), folder
+
+    def _limits(self) -> Iterator[tuple[int, Path]]:
+        """Each limit that applies, with the folder whose usage counts against it."""
+        yield from self._limits_in(self._names.limit)
         if self._names is _V1 and self._folders:
             # Only v1 tells of the limits of ancestors that are not mounted, such as a Kubernetes pod's.
             highest = self._folders[-1]

@@ -1,13 +1,15 @@
-"""Host memory: what the machine, the container and the rlimits leave."""
+"""Host memory: what the machine, the container, the rlimits and the commit limit leave."""
 
 from __future__ import annotations
 
 import shutil
+from dataclasses import replace
 
 import psutil
 
 from ..terms import DeviceKind
 from .cgroup import Cgroup
+from .commit import commit_limits
 from .readings import HostReading, LimitKind, MemoryLimit
 
 __all__ = ["HostMemory"]
@@ -23,14 +25,17 @@ class HostMemory:
         self._shm = shm
 
     def limit(self) -> MemoryLimit:
-        """The tightest of RAM, the container's limit, RLIMIT_DATA and RLIMIT_AS."""
+        """The tightest of RAM, the container's two limits, RLIMIT_DATA, RLIMIT_AS and the commit limits of Windows."""
         ram = psutil.virtual_memory()
-        limits = [MemoryLimit(ram.total, ram.available, LimitKind.RAM), *_rlimits()]
-        container = self.cgroup.memory(ram.total)
-        if container:
-            free = container.limit - container.used + container.active_cache
-            limits.append(MemoryLimit(container.limit, max(0, min(free, container.limit)), LimitKind.CONTAINER))
-        return min(limits, key=lambda limit: limit.free)
+        limits = [MemoryLimit(ram.total, ram.available, LimitKind.RAM), *_rlimits(), *commit_limits()]
+        if container := self.cgroup.memory(ram.total):
+            limits.append(MemoryLimit(container.limit, container.free, LimitKind.CONTAINER))
+        if throttle := self.cgroup.throttle(ram.total):
+            limits.append(MemoryLimit(throttle.limit, throttle.free, LimitKind.THROTTLE))
+        tightest, *others = sorted(limits, key=lambda limit: limit.free)
+        if others and tightest.kind in (LimitKind.RAM, LimitKind.THROTTLE):
+            return replace(tightest, ceiling=others[0].free)
+        return tightest
 
     def release_cache(self) -> None:
         """Nothing to do: Paddle's host allocator keeps no cache."""
@@ -39,12 +44,15 @@ class HostMemory:
         ram = psutil.virtual_memory()
         container = self.cgroup.memory(ram.total)
         if container:
-            used, cache, total = max(0, container.used - container.active_cache), container.cache, container.limit
+            used, cache, total = container.held, container.cache, container.limit
         else:
             cache = max(0, getattr(ram, "cached", 0) - getattr(ram, "shared", 0))
             used, total = ram.total - ram.available, ram.total
         rlimit = min((limit.total for limit in _rlimits()), default=None)
-        return HostReading(used, cache, total, rlimit, self.shared_memory())
+        throttle = self.cgroup.throttle(ram.total)
+        under_throttle = (throttle.held, throttle.limit) if throttle else None
+        commit = min(commit_limits(), key=lambda limit: limit.free, default=None)
+        return HostReading(used, cache, total, rlimit, self.shared_memory(), under_throttle, commit)
 
     def shared_memory(self) -> MemoryLimit | None:
         """`/dev/shm`, where the system has one."""

@@ -38,9 +38,10 @@ class OwnMemory:
     def __init__(self) -> None:
         self._process = psutil.Process()
         self._statm: int | None = None
-        with suppress(OSError):
-            self._statm = os.open("/proc/self/statm", os.O_RDONLY)
-            self._page = os.sysconf("SC_PAGE_SIZE")
+        if sys.platform == "linux":
+            with suppress(OSError):
+                self._statm = os.open("/proc/self/statm", os.O_RDONLY)
+                self._page = os.sysconf("SC_PAGE_SIZE")
 
     def __del__(self, close: Any = os.close) -> None:
         if self._statm is not None:

@@ -15,6 +15,9 @@ class LimitKind(Term):
 
     RAM = "RAM"
     CONTAINER = "the container's limit"
+    THROTTLE = "the container's memory.high"
+    COMMIT = "the commit limit"
+    JOB = "the job object's limit"
     RLIMIT_DATA = "RLIMIT_DATA"
     RLIMIT_AS = "RLIMIT_AS"
     SHARED_MEMORY = "/dev/shm"
@@ -36,6 +39,8 @@ class MemoryLimit:
     kind: LimitKind
     is_shared: bool = False
     """Whether a loader's thread may be allocating under it too. Reaching the limit could then fail that thread."""
+    ceiling: int | None = None
+    """Passing RAM or `memory.high` only slows a process. This is then what is free under the next limit, if any."""
 
 
 @dataclass(frozen=True)
@@ -48,11 +53,19 @@ class HostReading:
     total: int
     rlimit: int | None
     shared_memory: MemoryLimit | None
+    throttle: tuple[int, int] | None = None
+    """The bytes in use under `memory.high`, which they can exceed, and that limit."""
+    commit: MemoryLimit | None = None
 
     def sizes(self) -> Sizes:
         sizes = {Series.HOST_USED: self.used, Series.HOST_CACHE: self.cache, Series.HOST_LIMIT: self.total}
         if self.rlimit is not None:
             sizes[Series.RLIMIT] = self.rlimit
+        if self.throttle:
+            sizes[Series.HIGH_USED], sizes[Series.HIGH_LIMIT] = self.throttle
+        if self.commit:
+            sizes[Series.COMMIT_USED] = self.commit.total - self.commit.free
+            sizes[Series.COMMIT_LIMIT] = self.commit.total
         if self.shared_memory:
             sizes[Series.SHM_USED] = self.shared_memory.total - self.shared_memory.free
             sizes[Series.SHM_LIMIT] = self.shared_memory.total

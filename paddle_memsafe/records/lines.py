@@ -14,9 +14,11 @@ import psutil
 from .. import __version__
 from ..findings import FORMAT, Finding
 from ..masking import masked_words
-from ..terms import RunState, SampleName, Sizes, Term
+from ..shell import Shell, own_shell
+from ..terms import Container, RunState, SampleName, Sizes, Term
 
 __all__ = [
+    "COMMAND_VARIABLE",
     "SUPERVISOR",
     "TOOL",
     "End",
@@ -34,6 +36,8 @@ __all__ = [
 TOOL = "paddle_memsafe"
 SUPERVISOR = "supervisor"
 """The `source` of a record that `run` wrote from outside the script."""
+COMMAND_VARIABLE = "PADDLE_MEMSAFE_COMMAND"
+"""Set for every process that `run` supervises. It holds the user's command."""
 # The variables that hold the rank, the number of ranks, and the two parts of a launch's address.
 _PADDLE_LAUNCH = ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", "PADDLE_TRAINER_ENDPOINTS", "PADDLE_MASTER")
 _TORCH_LAUNCH = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -68,6 +72,10 @@ class Header:
     job: int
     """The same for all ranks of one launch."""
     command: Sequence[str]
+    shell: Shell = Shell.POSIX
+    container: Container | None = None
+    supervised: bool = False
+    """Whether `run` was watching. It then ends the record of a script that is killed, unless it is killed too."""
 
     @classmethod
     def of(cls, process: psutil.Process, source: str, started: float, command: Sequence[str]) -> Header:
@@ -84,6 +92,9 @@ class Header:
             ranks=int(ranks or 1),
             job=zlib.crc32("".join(address).encode()),
             command=list(command),
+            shell=own_shell(),
+            container=_own_container(),
+            supervised=source == SUPERVISOR or COMMAND_VARIABLE in os.environ,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -95,6 +106,12 @@ class Header:
             **asdict(self),
             "command": masked_words(self.command),
         }
+
+
+def _own_container() -> Container | None:
+    if "KUBERNETES_SERVICE_HOST" in os.environ:
+        return Container.KUBERNETES
+    return Container.DOCKER if os.path.exists("/.dockerenv") else None
 
 
 @dataclass(frozen=True)
@@ -191,10 +208,19 @@ class Tick:
     sizes: Sizes
     workers: Sequence[tuple[int, int, int]]
     """The pid, resident bytes and private bytes of each loader worker."""
+    cards: Mapping[str, Sizes] = field(default_factory=dict)
+    """The sizes on each card that Paddle uses, by a name such as `gpu:1`."""
 
     def to_json(self) -> dict[str, Any]:
         workers = [{"pid": pid, "rss": rss, "private": private} for pid, rss, private in self.workers]
-        return {**{str(series): size for series, size in self.sizes.items()}, "each_worker": workers}
+        line = {**_by_name(self.sizes), "each_worker": workers}
+        if self.cards:
+            line["each_card"] = {device: _by_name(sizes) for device, sizes in self.cards.items()}
+        return line
+
+
+def _by_name(sizes: Sizes) -> dict[str, Any]:
+    return {str(series): size for series, size in sizes.items()}
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ import numpy as np
 
 from ..errors import MemSafeError
 from ..findings import FORMAT, Finding, with_finding
+from ..shell import Shell
 from ..sizes import counted
-from ..terms import Code, RunState, Series, Severity
+from ..terms import Code, Container, RunState, Series, Severity
 from .lines import TOOL, End, GuardUse, Header, LineType, Setup, Step
 
 __all__ = ["Record", "end_state", "ends_with_error", "read_header", "read_record"]
@@ -81,7 +82,15 @@ def read_header(path: Path) -> Header:
     if not all(isinstance(number, (int, float)) and 0 <= number < 1 << 34 for number in numbers.values()):
         raise MemSafeError(f"{path}: its first line is damaged")
     command = list(map(str, line["command"])) if isinstance(line.get("command"), list) else []
-    return Header(source=str(line.get("source")), host=str(line.get("host")), command=command, **numbers)
+    return Header(
+        source=str(line.get("source")),
+        host=str(line.get("host")),
+        command=command,
+        shell=next((shell for shell in Shell if shell == line.get("shell")), Shell.POSIX),
+        container=next((container for container in Container if container == line.get("container")), None),
+        supervised=bool(line.get("supervised")),
+        **numbers,
+    )
 
 
 def read_record(path: Path) -> Record:

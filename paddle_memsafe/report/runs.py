@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 import time
 from typing import Any
 
@@ -62,7 +61,7 @@ _PROTECTION_WORDS: dict[str, str] = {
 def run_page(run: Run) -> Page:
     worst, several = run.worst, len(run.ranks) > 1
     facts = [
-        ("Command", shlex.join(masked_words(worst.header.command)) or "unknown"),
+        ("Command", worst.header.shell.line(masked_words(worst.header.command)) or "unknown"),
         ("Started", time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(worst.header.time))),
     ]
     facts += _setup_facts(worst.setup)
@@ -102,6 +101,8 @@ def _peaks(rank: Record) -> str:
         ("process", Series.RSS, Series.RLIMIT),
         ("workers", Series.WORKERS, None),
         ("host", Series.HOST_USED, Series.HOST_LIMIT),
+        ("under memory.high", Series.HIGH_USED, Series.HIGH_LIMIT),
+        ("committed", Series.COMMIT_USED, Series.COMMIT_LIMIT),
         ("page cache", Series.HOST_CACHE, None),
     ):
         if peak := rank.peak(key):

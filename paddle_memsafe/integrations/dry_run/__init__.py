@@ -46,7 +46,7 @@ def _send_output_to_stderr() -> None:
     descriptor = sys.stdout.fileno()
     os.dup2(sys.stderr.fileno(), descriptor)
     stream = open(descriptor, "w", 1, sys.stderr.encoding, sys.stderr.errors, closefd=False)  # noqa: SIM115
-    sys.stdout = sys.__stdout__ = stream  # type: ignore[misc, assignment]
+    sys.stdout = sys.__stdout__ = stream  # type: ignore[misc]
 
 
 def _load(adapter: str) -> None:

@@ -2,22 +2,41 @@
 
 from __future__ import annotations
 
-import shlex
+import locale
 from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
 
+from ...shell import own_shell
 from ...terms import Code, Severity
 from ..config import Config
 from ..spec import Fix, ScanSpec
 
-__all__ = ["check_config_encodings"]
-
-_ICONV_NAMES = {"utf-16-le": "utf-16le", "utf-16-be": "utf-16be"}
+__all__ = ["check_config_encodings", "check_locale_encodings"]
 
 
 def check_config_encodings(config: Config, spec: ScanSpec, readable: Collection[str]) -> None:
     for path, encoding in config.encodings.items():
         if encoding not in readable:
-            name, copy = shlex.quote(str(path)), shlex.quote(f"{path}.utf8")
-            fix = f"iconv -f {_ICONV_NAMES.get(encoding, encoding)} -t utf-8 {name} > {copy} && mv {copy} {name}"
-            message = f"This config seems to be saved as {encoding}, which {spec.trainer} cannot read on Linux."
-            spec.add_finding(Code.BAD_CONFIG, Severity.WARNING, message, Fix(fix), str(path))
+            _add_finding(spec, path, encoding, own_shell().recode(str(path), encoding))
+
+
+def check_locale_encodings(config: Config, spec: ScanSpec) -> None:
+    """For a trainer that opens its config in the system's encoding. On Windows that is a code page, such as GBK."""
+    if not own_shell().is_on_windows:
+        check_config_encodings(config, spec, readable=["utf-8"])
+        return
+    launch = replace(spec.command.launch, variables=[*spec.command.launch.variables, "PYTHONUTF8=1"])
+    in_utf8 = replace(spec.command, launch=launch).line([], spec.is_protected)
+    for path, encoding in config.encodings.items():
+        try:
+            path.read_bytes().decode("ascii" if "16" in encoding else locale.getpreferredencoding(False))
+        except UnicodeDecodeError:
+            recoded = own_shell().one_after_another(own_shell().recode(str(path), encoding), in_utf8)
+            _add_finding(spec, path, encoding, in_utf8 if encoding.startswith("utf-8") else recoded)
+
+
+def _add_finding(spec: ScanSpec, path: Path, encoding: str, fix: str) -> None:
+    system = "this Windows" if own_shell().is_on_windows else "Linux"
+    message = f"This config seems to be saved as {encoding}, which {spec.trainer} cannot read on {system}."
+    spec.add_finding(Code.BAD_CONFIG, Severity.WARNING, message, Fix(fix), str(path))

@@ -12,7 +12,7 @@ from ....terms import Code, Severity
 from ...command import option
 from ...config import Config, Tagged, parse_options
 from ...spec import Fix, ScanSpec
-from ..encodings import check_config_encodings
+from ..encodings import check_locale_encodings
 
 __all__ = ["FLAGS", "load"]
 
@@ -53,7 +53,7 @@ def load(config: Config, spec: ScanSpec) -> None:
             "one of its values, and the trainer stops."
         )
         spec.add_finding(Code.BAD_CONFIG, Severity.ERROR, message, spec.fix_with(option(key, config.get(key))))
-    check_config_encodings(config, spec, readable=["utf-8"])
+    check_locale_encodings(config, spec)
 
 
 def _overrides(spec: ScanSpec) -> dict[str, Any]:

@@ -76,6 +76,8 @@ class Allowance:
             return self.bytes
         if self.limit.kind not in (LimitKind.RAM, LimitKind.THROTTLE):
             return self.limit.free
+        if psutil.WINDOWS:  # the commit limit counts the paging file, and psutil cannot always read that file's size
+            return self.limit.ceiling or self.limit.free
         with_swap = self.limit.free + psutil.swap_memory().free  # without swap, a process stalls at `memory.high`
         return with_swap if self.limit.ceiling is None else min(with_swap, self.limit.ceiling)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -51,7 +50,7 @@ def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequenc
     else:
         data["train"].update(peak=None, largest_batch_size=None)
     verdict += f". Not measured: {'; '.join(gaps)}." if gaps else "."
-    return Page(f"paddle-memsafe dry-run: {shlex.join(command.words)}", verdict, findings, facts, _charts(found), data)
+    return Page(f"paddle-memsafe dry-run: {command.shell.line(command.words)}", verdict, findings, facts, _charts(found), data)
 
 
 def _never_reached(found: Measurements) -> list[str]:

@@ -1,4 +1,4 @@
-"""Lets the threads of a process share one budget."""
+"""Lets the threads of a process share the budget of each device."""
 
 from __future__ import annotations
 
@@ -7,19 +7,35 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..terms import DeviceKind
+
 __all__ = ["BudgetGate"]
 
 
 class BudgetGate:
-    """Calls run side by side while their estimates fit the budget together. The others wait, in order of arrival."""
+    """Calls run side by side while their estimates fit the budget together. The others wait, in order of arrival.
+
+    A new gate is the host's. Each card has its own, from `for_device`.
+    """
 
     def __init__(self) -> None:
+        self._by_device: dict[str, BudgetGate] = {DeviceKind.CPU: self}
         self._start_afresh()
+
+    def for_device(self, name: str) -> BudgetGate:
+        """The gate of a device such as `cpu` or `gpu:1`. Calls on different devices do not wait for each other."""
+        gate = BudgetGate()
+        gate._by_device = self._by_device
+        return self._by_device.setdefault(name, gate)
 
     @property
     def is_held_by_this_thread(self) -> bool:
-        """Whether the calling thread is inside `shared` or `alone`. It must not enter either again."""
-        return self._pid == os.getpid() and threading.get_ident() in self._running
+        """Whether the calling thread is inside `shared` or `alone`, on any device.
+
+        It must not enter a gate again: two threads that each held one and wanted the other would wait for ever.
+        """
+        pid, caller = os.getpid(), threading.get_ident()
+        return any(gate._pid == pid and caller in gate._running for gate in list(self._by_device.values()))
 
     @property
     def has_queue(self) -> bool:

@@ -32,7 +32,7 @@ class OwnInspector:
             return free
         allocated, reserved = self._steps.baseline[Series.GPU], self._steps.baseline[Series.GPU_RESERVED]
         # What the framework has cached is free to this process.
-        ceilings = [None if free is None else free + reserved, self._steps.gpu_limit()]
+        ceilings = [None if free is None else free + reserved, self._steps.gpu_ceiling()]
         return min((ceiling - allocated for ceiling in ceilings if ceiling), default=None)
 
     def collect_garbage(self, series: Series) -> tuple[int, Sizes]:

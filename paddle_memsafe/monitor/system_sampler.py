@@ -12,6 +12,7 @@ from ..probes.host import HostMemory
 from ..probes.nvml import NvmlDevice
 from ..probes.process import WorkerMemory
 from ..probes.readings import WorkerReading
+from ..probes.several_cards import NvmlGroup
 from ..records.lines import Tick
 from ..sizes import MIB
 from ..terms import DeviceKind, Series, Sizes
@@ -31,7 +32,7 @@ class SystemSampler:
 
     def __init__(self, host: HostMemory | None = None, card: NvmlDevice | None = None) -> None:
         self.host = host or HostMemory()
-        self.card = card
+        self.card: NvmlDevice | NvmlGroup | None = card
         self.failsafe = Failsafe()
         self.latest: Sizes = {}
         """The last reading of each series. It is replaced and never changed, since two threads read it."""
@@ -73,6 +74,9 @@ class SystemSampler:
             return None
         self._last_tick, self._last_tick_time = sizes, now
         return Tick(sizes, self._workers)
+
+    def tick_soon(self) -> None:
+        self._last_tick_time = -math.inf
 
     def oom_kills(self) -> int | None:
         """How many processes the kernel has killed for memory since this object was made."""

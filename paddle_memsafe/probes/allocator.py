@@ -8,7 +8,7 @@ from types import ModuleType
 from ..log import warn_once
 from ..sizes import MIB
 from ..terms import DeviceKind, Series, Sizes
-from .cards import CudaCard, PlugInCard
+from .cards import COUNTED_CARDS, CudaCard, PlugInCard, card_kind
 
 __all__ = ["Allocator"]
 
@@ -27,9 +27,9 @@ class Allocator:
         core = paddle.framework.core  # the one name for it that Paddle 2.5 (`fluid.core`) shares with later releases
         self._host_now = core.host_memory_stat_current_value
         self._host_highest = core.host_memory_stat_peak_value
-        self.device_name: str = device_name or paddle.get_device()
+        kind, _, index = (device_name or paddle.get_device()).partition(":")
+        self.device_name: str = kind if kind == DeviceKind.CPU else f"{kind}:{index or 0}"
         """Such as `cpu`, `gpu:0` or `npu:1`."""
-        kind, _, index = self.device_name.partition(":")
         self.is_cuda = kind == DeviceKind.GPU
         """Whether the device is one that NVML may know."""
         self.gpu = int(index or 0) if self.is_cuda or PlugInCard.is_counted(paddle, kind) else None
@@ -47,6 +47,25 @@ class Allocator:
     def find(cls, device_name: str | None = None) -> Allocator | None:
         paddle = sys.modules.get("paddle")
         return cls(paddle, device_name) if paddle and hasattr(paddle, "get_device") else None
+
+    def on_card(self, ordinal: int) -> Allocator:
+        """The allocator of another of this Paddle's cards."""
+        return Allocator(self._paddle, f"{card_kind(self._paddle)}:{ordinal}")
+
+    def cards_in_use(self) -> set[int]:
+        """The cards on which Paddle has reserved memory in this process. Reading the counts touches no card."""
+        if card_kind(self._paddle) is None:
+            return set()
+        highest = self._paddle.framework.core.device_memory_stat_peak_value
+        return {ordinal for ordinal in range(COUNTED_CARDS) if highest("Reserved", ordinal) > 0}
+
+    def warn_if_not_counted(self) -> None:
+        if self.series is None:
+            kind = self.device_name.partition(":")[0].upper()
+            warn_once(
+                f"this release of Paddle does not count memory on the {kind}, so it is neither recorded nor measured. "
+                "Each input is tried whole, unless the heaviest known model would exceed a memsafe.budget that you gave"
+            )
 
     def sizes(self) -> Sizes:
         """The sizes now.

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from types import ModuleType
 
 from ..log import warn_once
 from ..shortages import shortage_of
 from ..sizes import GIB, format_bytes
+from ..terms import DeviceKind
 
-__all__ = ["ASSUMED_CARD", "CudaCard", "PlugInCard"]
+__all__ = ["ASSUMED_CARD", "COUNTED_CARDS", "CudaCard", "PlugInCard", "card_kind", "card_named_in"]
 
 ASSUMED_CARD = 16 * GIB
+COUNTED_CARDS = 16  # Paddle keeps no count for a higher number
+_FAILED_CARD = re.compile(r"Out of memory error on (?:GPU |[a-z_]+:)(\d+)")
 _SELECTED = "FLAGS_selected_gpus"
 _MORE_THAN_ANY_CARD = 1 << 48  # floats
 
@@ -21,6 +25,25 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_changing_flag.acquire, after_in_parent=_changing_flag.release, after_in_child=_changing_flag.release
     )
+
+
+def card_kind(paddle: ModuleType) -> str | None:
+    """What this Paddle calls the cards whose memory it counts: `gpu`, or a plug-in's name. None if it has none."""
+    if paddle.is_compiled_with_cuda():
+        return DeviceKind.GPU
+    kinds = paddle.device.get_all_custom_device_type() if _counts_plug_ins(paddle) else ()
+    return next(iter(kinds or ()), None)
+
+
+def card_named_in(message: str) -> int | None:
+    """The card on which, by Paddle's message, memory ran out."""
+    ordinals = _FAILED_CARD.findall(message)
+    return int(ordinals[-1]) if ordinals else None
+
+
+def _counts_plug_ins(paddle: ModuleType) -> bool:
+    """The releases that count a plug-in's memory can also free its cache."""
+    return hasattr(paddle.framework.core, "device_empty_cache")
 
 
 class CudaCard:
@@ -57,9 +80,8 @@ class PlugInCard:
 
     @staticmethod
     def is_counted(paddle: ModuleType, kind: str) -> bool:
-        """Whether `kind` is a plug-in whose memory this Paddle counts. `device_empty_cache` came with the counts."""
-        has_counts = hasattr(paddle.framework.core, "device_empty_cache")
-        return has_counts and kind in (paddle.device.get_all_custom_device_type() or ())
+        """Whether `kind` is a plug-in whose memory this Paddle counts."""
+        return _counts_plug_ins(paddle) and kind in (paddle.device.get_all_custom_device_type() or ())
 
     def total(self) -> int:
         """What this process could hold when the cache was last freed. Other processes' memory is left out."""

@@ -74,12 +74,14 @@ def test_the_end_of_an_epoch_is_no_spike(tmp_path):
 
 
 @pytest.mark.parametrize("device", ["npu:0", "xpu:1"])
-def test_the_host_is_not_measured_for_another_device(monkeypatch, capsys, device):
+def test_a_device_that_paddle_does_not_count_gets_one_warning(monkeypatch, capsys, tmp_path, device):
     layer = paddle.nn.Identity()
     monkeypatch.setattr(paddle, "get_device", lambda: device)
     assert current_memory().device == "gpu"
     assert peak_of(lambda: layer(floats(8 * MIB))) is None
-    assert "cannot be measured, so each input is tried whole" in capsys.readouterr().err
+    with watch(log_dir=tmp_path):
+        pass
+    assert capsys.readouterr().err.count("so it is neither recorded nor measured") == 1
 
 
 @pytest.mark.parametrize(

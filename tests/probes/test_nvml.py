@@ -107,28 +107,3 @@ print("RESULT", json.dumps([room.total / GIB, room.free / GIB]))
 )
 def test_room_is_never_more_than_the_frameworks_total(drivers, quirk, paddles_total, expected):
     assert python("-c", ROOM, paddles_total, env={**drivers["NEW"], "STUB": quirk}).result == expected
-
-
-GPU_LEAK = """
-import paddle, paddle_memsafe, time
-core, held = paddle.base.core, [0]
-paddle.get_device = lambda: "gpu:1"
-core.is_compiled_with_cuda = lambda: True
-core.get_cuda_device_count = lambda: 2
-core.device_memory_stat_current_value = core.device_memory_stat_peak_value = lambda kind, card: held[0] * card
-with paddle_memsafe.watch(log_dir=".") as run:
-    for _ in range(200):
-        run.step()
-        held[0] += 3_600_000
-        time.sleep(0.002)
-"""
-
-
-@pytest.mark.trainer
-def test_paddles_own_gpu_functions_take_the_calls(drivers, tmp_path):
-    """Only the C++ counters are stood in for: Paddle's Python layer checks the names and arguments."""
-    run = python("-c", GPU_LEAK, cwd=tmp_path, cap=2 * GIB, env=drivers["NEW"])
-    output = as_json("report", tmp_path)
-    assert [(f["place"], f["bytes_per_step"]) for f in output["findings"]] == [("GPU", 3_600_000)], run.err
-    assert output["findings"][0]["steps_left"] == 14 * GIB // 3_600_000
-    assert output["ranks"][0]["peaks"]["card_used"] == 2 * GIB

@@ -41,7 +41,7 @@ def paddleocr_2(**options):
 
     without_a_pass_that_crashes()
     folders = {f"{kind}_model_dir": str(model_folder(kind)) for kind in ("det", "rec", "cls")}
-    return PaddleOCR(**folders, use_gpu=False, show_log=False, cpu_threads=1, **options)
+    return PaddleOCR(**folders, show_log=False, cpu_threads=1, **{"use_gpu": False, **options})
 
 
 def paddlex_model(kind, folder):

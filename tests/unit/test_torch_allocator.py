@@ -30,14 +30,14 @@ def counters(monkeypatch):
 
 def test_the_card_is_found_once_it_is_used_and_a_reset_makes_no_spike(counters):
     sampler = StepSampler(Failsafe())
-    assert (sampler.gpu, "gpu" in sampler.baseline) == (None, False)
+    assert (sampler.cuda_ordinals, "gpu" in sampler.baseline) == ([], False)
     counters.update(current=GIB, peak=5 * GIB)
-    sampler.find_gpu()
+    sampler.find_cards()
     transients = []
     for peak in (5, 5, 1, 4, 6):  # MMEngine resets it before the third
         counters["peak"] = peak * GIB
         transients.append(sampler.end_step()[1]["gpu"] // GIB)
-    assert (sampler.gpu, transients) == (1, [0, 0, 0, 0, 5])
+    assert (sampler.cuda_ordinals, transients) == ([1], [0, 0, 0, 0, 5])
 
 
 MESSAGE = (

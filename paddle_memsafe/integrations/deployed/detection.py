@@ -79,8 +79,10 @@ def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchab
     )
     predictor.prepare_to_fail(forward.pixels)
     outcome = predictor.guard.run(forward, settings().oversize, settings().budget)
-    if outcome.adjustment is not Adjustment.NONE or forward.pixels > _LARGE_PAGE:
-        predictor.release()  # post-processing and the recogniser need memory too
+    if outcome.adjustment is not Adjustment.NONE:
+        predictor.release()
+    elif forward.pixels > _LARGE_PAGE:
+        predictor.clear_tensors()  # post-processing and the recogniser need memory too
     if outcome.adjustment is Adjustment.BANDED:
         log.info(f"{forward} does not fit in memory, so it ran in bands, with the same output")
     elif outcome.adjustment is not Adjustment.NONE:

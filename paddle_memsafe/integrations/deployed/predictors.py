@@ -16,22 +16,20 @@ from ...guards.sharing import BudgetGate
 from ...probes.allocator import Allocator
 from ...probes.budget import MemorySource, memory_source
 from ...probes.heap import map_large_blocks, trim_heap
-from ...probes.process import OwnMemory
 from ...probes.readings import MemoryLimit
 from ...runtime import current
 from ...runtime.service import service
 from ...shortages import shortage_of
-from ...sizes import MIB
 from ...terms import DeviceKind, Series
 from ..paddle.measuring import peak_of
 from .exported import Engine, ExportedModel
+from .leftovers import CardLeftovers, HostLeftovers, Leftovers
 
 __all__ = ["Predictor", "RunModel", "predictor_for"]
 
 RunModel = Callable[[np.ndarray], list[np.ndarray]]
 """Runs a predictor on a `[batch, channels, height, width]` array, and returns its outputs."""
 
-_WORTH_RETURNING = 96 * MIB  # less than this is not worth the time that the next call needs to get it again
 _NEAR_THE_LIMIT = 512  # bytes a pixel: a light detector's cost, with the holes that it leaves in the heap
 
 
@@ -47,10 +45,13 @@ class Predictor:
         self.exported = ExportedModel(engine) if engine else None
         self._native = weakref.ref(native)
         self._allocator = Allocator(paddle, device)
+        self._allocator.warn_if_not_counted()
         self._lock = threading.RLock()  # Paddle's predictor keeps its inputs and outputs in itself
-        memory, self._gate = _ReclaimableMemory(memory_source(device, self._allocator)), current().state(BudgetGate)
-        self.guard = OversizeGuard(memory, self._gate, current().reporter.guard_acted)
-        self._memory = memory
+        self._leftovers = current().state(Leftovers).on(self._allocator)
+        self._leftovers.predictors[self] = None
+        self._memory = _ReclaimableMemory(memory_source(device, self._allocator), self._leftovers)
+        self._gate = current().state(BudgetGate).for_device(self._allocator.device_name)
+        self.guard = OversizeGuard(self._memory, self._gate, current().reporter.guard_acted)
         self._line_guards: dict[int, LineGuard] = {}
         self._last_shape: tuple[int, ...] = ()
 
@@ -70,9 +71,10 @@ class Predictor:
     def run(self, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
         """Run it for one thread at a time. If memory runs out, what it had allocated is freed."""
         with service().call() as call, self._lock:
-            call.when_done[_Leftovers] = current().state(_Leftovers).return_if_large
+            for leftovers in (self._leftovers, current().state(Leftovers).host):
+                call.when_done[leftovers] = leftovers.return_if_large
             if x.shape != self._last_shape:  # oneDNN would keep a set of tensors for each shape
-                self._clear_tensors()
+                self.clear_tensors()
             self._last_shape = x.shape
             try:
                 return _run_in_sound_thread(run_model, x)
@@ -92,11 +94,11 @@ class Predictor:
         with self._lock:
             self.release()  # or it would reuse the tensors of an earlier call
             self._allocator.reset_host_peak()
-            reserved = self.gpu_reserved()
+            reserved = self._gpu_reserved()
             try:
                 blank = np.zeros((1, channels, *size), np.float32)
                 peak = peak_of(lambda: _run_in_sound_thread(run_model, blank), self._allocator)
-                return None if peak is None else max(peak, self.gpu_reserved() - reserved)
+                return None if peak is None else max(peak, self._gpu_reserved() - reserved)
             except Exception as error:
                 if shortage_of(error):
                     raise
@@ -105,30 +107,29 @@ class Predictor:
                 self.release()
 
     def release(self) -> None:
+        """Free its tensors, and give its card's idle memory back to the driver."""
+        self.clear_tensors()
+        self._allocator.release_cache()
+
+    def clear_tensors(self) -> None:
         """Free the tensors that it keeps from its largest call so far, unless another thread is using it."""
         native = self._native()
         if native is not None and self._lock.acquire(blocking=False):
             try:
                 native.clear_intermediate_tensor()
-                if self._allocator.gpu is not None:
-                    native.try_shrink_memory()
-                    self._allocator.release_cache()
             finally:
                 self._lock.release()
 
-    def _clear_tensors(self) -> None:
-        if native := self._native():
-            native.clear_intermediate_tensor()
-
-    def gpu_reserved(self) -> int:
+    def _gpu_reserved(self) -> int:
         return self._allocator.sizes().get(Series.GPU_RESERVED, 0)
 
 
 class _ReclaimableMemory:
-    """A device's `MemorySource`, whose cache includes what every predictor keeps from its earlier calls."""
+    """A device's `MemorySource`, whose cache includes what each predictor on that device keeps from its earlier calls."""
 
-    def __init__(self, source: MemorySource) -> None:
+    def __init__(self, source: MemorySource, leftovers: HostLeftovers | CardLeftovers) -> None:
         self._source = source
+        self._leftovers = leftovers
 
     @property
     def device(self) -> DeviceKind:
@@ -138,7 +139,7 @@ class _ReclaimableMemory:
         return self._source.limit()
 
     def release_cache(self) -> None:
-        current().state(_Leftovers).return_all()
+        self._leftovers.return_all()
 
 
 class _Compiler(threading.local):
@@ -162,32 +163,11 @@ def _run_in_sound_thread(run_model: RunModel, x: np.ndarray) -> list[np.ndarray]
         raise
 
 
-class _Leftovers:
-    """Gives back what calls have left behind: intermediate tensors, the allocator's cache and freed heap."""
-
+class _Predictors:
     def __init__(self) -> None:
         self.by_native: weakref.WeakKeyDictionary[Any, Predictor] = weakref.WeakKeyDictionary()
-        self._own = OwnMemory()
-        self._level = 0
-        """What was held after the last release."""
-
-    def return_if_large(self) -> None:
-        predictors = list(self.by_native.values())
-        if self._held(predictors) - self._level > _WORTH_RETURNING:
-            self.return_all()
-        self._level = min(self._level, self._held(predictors))
-
-    def return_all(self) -> None:
-        predictors = list(self.by_native.values())
-        for predictor in predictors:
-            predictor.release()
-        trim_heap()
-        self._level = self._held(predictors)
-
-    def _held(self, predictors: list[Predictor]) -> int:
-        return self._own.rss() + max((predictor.gpu_reserved() for predictor in predictors), default=0)
 
 
 def predictor_for(native: Any, device: str, engine: Callable[[], Engine | None]) -> Predictor:
-    known = current().state(_Leftovers).by_native
+    known = current().state(_Predictors).by_native
     return known.get(native) or known.setdefault(native, Predictor(native, device, engine()))

@@ -9,15 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 from ...costs import GPU_MARGIN
-from ...log import warn_once
+from ...guards.sharing import BudgetGate
 from ...probes.allocator import Allocator
 from ...probes.budget import MemorySource, memory_source
 from ...probes.host import HostMemory
 from ...probes.readings import MemoryLimit
+from ...runtime import current
 from ...terms import Series
 from .meter import metering
 
-__all__ = ["current_memory", "peak_of"]
+__all__ = ["current_gate", "current_memory", "peak_of"]
 
 _POLL_SECONDS = 5e-5
 
@@ -37,24 +38,28 @@ def current_memory() -> MemorySource:
     return _HostBesideLoaders() if allocator.device_name == "cpu" else memory_source(allocator.device_name, allocator)
 
 
+def current_gate() -> BudgetGate:
+    """The gate of the device that Paddle computes on."""
+    import paddle
+
+    return current().state(BudgetGate).for_device(paddle.get_device())
+
+
 def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int | None:
     """The most that `call` adds to Paddle's allocator, with a margin on a GPU.
 
     A `Meter` follows the operators that Python calls. A thread also polls the count, to see inside an exported program
     and into cuDNN's workspace. Paddle's own peak counts too, if this call has raised it.
 
-    On a device other than a CPU or a GPU this returns None without running `call`. The host's count would miss nearly
-    everything that the call allocates there.
+    On a device whose memory Paddle does not count, this returns None without running `call`. The host's count would
+    miss nearly everything that the call allocates there.
     """
     import paddle
 
     allocator = allocator or Allocator(paddle)
     series = allocator.series
     if series is None:
-        warn_once(
-            f"memory on this {allocator.device_name.partition(':')[0].upper()} cannot be measured, so each input is "
-            "tried whole, unless the heaviest known model would exceed a memsafe.budget that you gave"
-        )
+        allocator.warn_if_not_counted()
         return None
     seen: set[int] = set()
     done = threading.Event()

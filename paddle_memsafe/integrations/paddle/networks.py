@@ -22,7 +22,7 @@ from ...shortages import shortage_of
 from ...terms import Protection, SampleName, Series
 from .bands import is_compiled, run_in_bands
 from .experiments import experimenting
-from .measuring import current_memory, peak_of
+from .measuring import current_gate, current_memory, peak_of
 
 __all__ = ["NetworkCall", "current_sample", "intercept_evaluation", "scaled_down"]
 
@@ -173,7 +173,7 @@ class NetworkCall:
         kind = (paddle.get_device(), paddle.is_grad_enabled(), _precision(self.image), self.image.shape[1])
         known = current().state(_Networks).intercepted[self.network].guards
         if kind not in known:
-            known[kind] = OversizeGuard(current_memory(), current().state(BudgetGate), current().reporter.guard_acted)
+            known[kind] = OversizeGuard(current_memory(), current_gate(), current().reporter.guard_acted)
         return known[kind]
 
 

@@ -31,6 +31,7 @@ from ..deployed.turns import turn_on
 __all__ = ["PATCHES"]
 
 _PADDLE_RUNNERS = ("PaddleStaticRunner", "PaddleInfer")  # the second is its name up to 3.3
+_PLUG_INS = ("npu", "mlu")  # those for which PaddleX sets no further options
 _DONE = object()
 
 
@@ -42,14 +43,15 @@ def _predictor_of(runner: Any) -> Predictor | None:
     elif str(options.get("run_mode")).startswith("trt"):
         _report_back_end("TensorRT")
     else:
-        device = f"{options.get('device_type') or 'cpu'}:{options.get('device_id') or 0}"
+        kind = options.get("device_type") or "cpu"
+        device = f"{'gpu' if kind == 'dcu' else kind}:{options.get('device_id') or 0}"  # to Paddle, a DCU is a GPU
         return predictor_for(runner.predictor, device, lambda: _engine(runner, options))
     return None
 
 
 def _engine(runner: Any, options: Mapping[str, Any]) -> Engine | None:
     device = options.get("device_type") or "cpu"
-    if device not in ("cpu", "gpu"):
+    if device not in ("cpu", "gpu", *_PLUG_INS):
         return None
     stem = Path(runner.model_dir, runner.model_file_prefix).absolute()
     program = Path(f"{stem}.json") if Path(f"{stem}.json").exists() else Path(f"{stem}.pdmodel")
@@ -65,6 +67,8 @@ def _new_config(options: Mapping[str, Any], program: str, weights: str) -> Any:
         precision = inference.PrecisionType.Half if mode == "paddle_fp16" else inference.PrecisionType.Float32
         config.exp_disable_mixed_precision_ops({"feed", "fetch"})
         config.enable_use_gpu(100, options.get("device_id") or 0, precision)
+    elif options.get("device_type") in _PLUG_INS:
+        config.enable_custom_device(options["device_type"], options.get("device_id") or 0)
     else:
         config.set_cpu_math_library_num_threads(options.get("cpu_threads", 10))
     if "mkldnn" in mode:

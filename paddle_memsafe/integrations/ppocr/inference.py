@@ -28,7 +28,8 @@ __all__ = ["PATCHES"]
 
 _STITCHABLE = ("DB", "DB++")
 _ANY_WIDTH = ("CRNN", "SVTR_LCNet", "SVTR_HGNet")  # the other recognisers resize every line to one size
-_OTHER_DEVICES = ("npu", "mlu", "xpu", "gcu")
+_OTHER_DEVICES = ("npu", "mlu", "xpu", "gcu", "metax_gpu")  # stock puts a model on the first card of these
+_RUN_IN_BANDS = ("cpu", "gpu", "npu", "mlu")
 _CACHED_SHAPES = 1  # oneDNN keeps a copy of the weights for each input shape, and by default for ten shapes
 _GUARDED_CLASSES = {"det": "TextDetector", "rec": "TextRecognizer", "cls": "TextClassifier"}
 _THREADS = "calls from several threads"
@@ -56,15 +57,24 @@ def _predictor_of(model: Any) -> Predictor | None:
 
 
 def _predictor_for(native: Any, config: Any, args: Any) -> Predictor:
+    device = _device(config, args)
+    return predictor_for(native, device, lambda: _engine(config, device.partition(":")[0]))
+
+
+def _device(config: Any, args: Any) -> str:
+    """A `Config` does not tell Python of a plug-in device, so that is read from the script's arguments."""
     if config.use_gpu():
-        return predictor_for(native, f"gpu:{config.gpu_device_id()}", lambda: _engine(config))
-    if config.use_xpu() or any(getattr(args, f"use_{name}", 0) for name in _OTHER_DEVICES):
-        return predictor_for(native, "npu", lambda: None)
-    return predictor_for(native, "cpu", lambda: _engine(config))
+        return f"gpu:{config.gpu_device_id()}"
+    if config.use_xpu():
+        return f"xpu:{config.xpu_device_id()}"
+    return next((f"{kind}:0" for kind in _OTHER_DEVICES if getattr(args, f"use_{kind}", False)), "cpu")
 
 
-def _engine(config: Any) -> Engine:
+def _engine(config: Any, kind: str) -> Engine | None:
     from paddle import inference
+
+    if kind not in _RUN_IN_BANDS:
+        return None
 
     def new_config(program: str, weights: str) -> Any:
         copied = inference.Config(config)
@@ -74,7 +84,7 @@ def _engine(config: Any) -> Engine:
         return copied
 
     files = Path(config.prog_file()).absolute(), Path(config.params_file()).absolute()
-    return Engine(*files, is_on_cpu=not config.use_gpu(), new_config=new_config)
+    return Engine(*files, is_on_cpu=kind == "cpu", new_config=new_config)
 
 
 def _run_model(model: Any, x: np.ndarray) -> list[np.ndarray]:
@@ -244,8 +254,8 @@ def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: An
     with temporary_attr(inference, "create_predictor", create_with_small_cache):
         created = stock(args, mode, *more, **kwargs)
     native, *_, config = created
-    if mode == "det" and config is not None and not config.tensorrt_engine_enabled():
-        _predictor_for(native, config, args)  # now, while its files are those that it was loaded from
+    if mode in ("det", "rec") and config is not None and not config.tensorrt_engine_enabled():
+        _predictor_for(native, config, args)  # now, while its arguments are known and its files unchanged
     return created
 
 

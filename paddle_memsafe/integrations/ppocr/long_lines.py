@@ -6,10 +6,9 @@ import functools
 from typing import Any
 
 from ...guards.lines import LineBatch, LineGuard
-from ...guards.sharing import BudgetGate
-from ...runtime import current, settings, when_on
+from ...runtime import settings, when_on
 from ..deployed.detection import input_name
-from ..paddle.measuring import current_memory
+from ..paddle.measuring import current_gate, current_memory
 from ..paddle.networks import NetworkCall, intercept_evaluation, scaled_down
 
 __all__ = ["guard_recogniser"]
@@ -30,6 +29,6 @@ def _run_guarded(guards_by_height: dict[int, LineGuard], call: NetworkCall) -> A
         return [call.run() if width <= max_width else call.run_on(scaled_down(call.image, (height, max_width)))]
 
     if height not in guards_by_height:
-        guards_by_height[height] = LineGuard(height, current_memory(), current().state(BudgetGate))
+        guards_by_height[height] = LineGuard(height, current_memory(), current_gate())
     batch = LineBatch(input_name(), [width], run, lambda probe_width: call.measure((height, probe_width)))
     return guards_by_height[height].run(batch, settings().oversize, settings().budget)[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import signal
 import sys
 import tempfile
 from dataclasses import replace
@@ -17,7 +16,6 @@ from .flags import add_outputs, add_script
 SUMMARY = "measure a training's worst steps, and find the largest batch that fits"
 EXAMPLE = "dry-run tools/train.py -c model.yml --eval"
 
-_LAUNCHER = ["-m", "paddle.distributed.launch"]
 _RANK_VARIABLES = ("PADDLE_TRAINERS_NUM", "PADDLE_TRAINER_ENDPOINTS", "PADDLE_CURRENT_ENDPOINT", "PADDLE_MASTER")
 
 
@@ -31,6 +29,7 @@ def main(args: argparse.Namespace) -> int:
     from ..integrations.dry_run import SCRATCH_VARIABLE, read_outcome
     from ..report.dry_runs import dry_run_page
     from ..settings import parse_assignments
+    from .launcher import LAUNCHER, card_variables, split_launch
     from .output import emit
     from .scripts import script_command, script_environment
     from .supervisor import Supervisor
@@ -39,10 +38,10 @@ def main(args: argparse.Namespace) -> int:
     if int(os.environ.get("PADDLE_TRAINER_ID") or 0):
         log.info("only the first rank is measured")
         return 0
-    words = list(command.words)
-    is_distributed = words[:2] == _LAUNCHER or int(os.environ.get("PADDLE_TRAINERS_NUM") or 1) > 1
-    if words[:2] == _LAUNCHER:
-        words = words[next((index for index, word in enumerate(words) if word.endswith(".py")), 0) :]
+    words, card = list(command.words), None
+    is_distributed = words[:2] == LAUNCHER or int(os.environ.get("PADDLE_TRAINERS_NUM") or 1) > 1
+    if words[:2] == LAUNCHER:
+        card, words = split_launch(words[2:], os.environ)
     budget = parse_assignments([f"budget={args.budget}"]) if args.budget else {}
     measuring = replace(
         command, words=words, settings={**command.settings, **budget, "monitor": "false", "preflight": "off"}
@@ -51,16 +50,13 @@ def main(args: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="memsafe-") as scratch:
         environment = {key: value for key, value in script_environment(measuring).items() if key not in _RANK_VARIABLES}
         environment.update({SCRATCH_VARIABLE: scratch, "PYTHONDONTWRITEBYTECODE": "1"})
-        log.info("dry-run: starting the trainer")
+        environment.update(card_variables(card, os.environ) if card else {})
+        log.info("dry-run: starting the trainer" + (f" on device {card}" if card else ""))
         child = Supervisor([sys.executable, *words], environment)
         status = child.wait()
         child.pass_on_ctrl_c()
         found = read_outcome(Path(scratch))
-    ending = (
-        f"it was ended by {signal.Signals(child.killed_by).name}"
-        if child.killed_by
-        else f"it ended with status {status}"
-    )
+    ending = child.ending
     refusal = f"{words[1] if words[0] == '-m' else words[0]} could not be measured"
     if found is None:
         raise MemSafeError(f"{refusal}: {ending if status else 'it started no PaddleDetection or PaddleOCR training'}")
@@ -71,5 +67,7 @@ def main(args: argparse.Namespace) -> int:
     if found.failure and not found.train.points:
         raise MemSafeError(f"{refusal}: while {found.activity}: {found.failure}")
     found.budget_flag = args.budget
-    gaps = ["the other ranks, and the buffers in which ranks exchange gradients"] if is_distributed else []
+    gaps = (
+        ["the other ranks and their cards, and the buffers in which ranks exchange gradients"] if is_distributed else []
+    )
     return emit(dry_run_page(found, command, gaps), args) or (2 if found.failure else 0)

@@ -49,13 +49,14 @@ def _measure_again(found: Measurements, command: RunCommand) -> str:
 
 
 def _batch_finding(found: Measurements, command: RunCommand) -> Finding:
-    peak = found.train_peak
-    if peak is None or found.ran_out_at:
-        message = f"Memory ran out on the worst batch of {found.ran_out_at}."
+    peak, ran_out_at = found.train_peak, found.train.ran_out_at
+    if peak is None or (ran_out_at and ran_out_at <= found.batch_size):
+        message = f"Memory ran out on the worst batch of {ran_out_at}."
     else:
         basis = "measured" if found.is_train_peak_measured else "extrapolated"
         message = f"The worst batch of {found.batch_size} takes {format_bytes(peak)} ({basis})"
-        message += "" if peak > found.budget else ", besides the batches that wait in the loader"
+        if peak <= found.budget:
+            message += f", besides {'fragments' if found.fragments else 'the batches that wait in the loader'}"
         message += f", and the budget is {format_bytes(found.budget)}."
     is_crowded = found.most_boxes >= MANY_BOXES
     if is_crowded:
@@ -83,7 +84,7 @@ def _batch_advice(found: Measurements, command: RunCommand) -> tuple[str, str, d
         fix = "Lower the training input size" + (
             ", or use AMP if it is off." if found.device is DeviceKind.GPU else "."
         )
-        if found.ran_out_at and not found.recomputes:
+        if found.train.ran_out_at and not (found.recomputes or found.recomputed.ran_out_at):
             fix += f" Or measure it with recompute: {_measure_again(found, recomputing)}"
         return advice, fix, {}
     factor = largest / found.batch_size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import bisect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from ..costs import Network
 from ..settings import Settings
 from ..terms import DeviceKind, SampleName
 
-__all__ = ["Curve", "EvalCase", "Measurements", "OversizeCover", "Point", "Stage"]
+__all__ = ["PREFETCHED", "Curve", "EvalCase", "Measurements", "OversizeCover", "Point", "Stage"]
 
 
 class Stage(Enum):
@@ -36,6 +36,11 @@ class Curve:
     """Measured peaks, by ascending size. Between and beyond them, memory is taken to follow straight lines."""
 
     points: list[Point] = field(default_factory=list)
+    ran_out_at: int | None = None
+    """The smallest size at which memory really ran out, if it did."""
+
+    def add(self, point: Point) -> None:
+        bisect.insort(self.points, point)
 
     def is_measured(self, size: float) -> bool:
         return any(point.size == size for point in self.points)
@@ -49,7 +54,7 @@ class Curve:
 
     def largest_within(self, budget: int, extra: Callable[[int], int] = lambda size: 0) -> int:
         """The largest whole size that fits, if it needs `extra(size)` bytes besides. 0 if none does."""
-        low, high = 0, 1 << 20
+        low, high = 0, (self.ran_out_at or 1 << 20) - 1
         while low < high:
             middle = (low + high + 1) // 2
             fits = bool(self.points) and self.at(middle) + extra(middle) <= budget
@@ -110,8 +115,10 @@ class Measurements:
     """By config key: lists in which a transform repeats the batch size. `-o` can only replace a list whole."""
     single_peak: int | None = None
     """If the batch size is 1: the peak of the worst single sample, which is not padded."""
-    ran_out_at: int | None = None
-    """The batch size at which memory really ran out, if it did."""
+    fragments: int = 0
+    """The part of the budget that a training step must leave for the fragments of a card's allocator."""
+    first_peak: int = 0
+    """That of the first step, on one sample."""
     shape: Sequence[int] = ()
     """Of one sample of the worst batch."""
     drawn_size: tuple[int, int] | None = None
@@ -149,7 +156,14 @@ class Measurements:
     def is_training_known(self) -> bool:
         """False if a failure left too few points to tell what the user's batch takes."""
         has_failed = self.failure is not None and self.stage in (Stage.SAMPLES, Stage.TRAINING)
+        if self.is_search_unfinished:
+            return self.train.is_measured(self.batch_size)
         return not has_failed or len(self.train.points) >= min(2, self.batch_size)
+
+    @property
+    def is_search_unfinished(self) -> bool:
+        """Whether a failure ended the trials on a card, so that a larger batch than those that trained may fit."""
+        return self.device is DeviceKind.GPU and self.failure is not None and self.stage is Stage.TRAINING
 
     @property
     def train_peak(self) -> int | None:
@@ -160,7 +174,7 @@ class Measurements:
 
     def prefetched_bytes(self, batch_size: int) -> int:
         """The batches that a loader keeps ready in the device's allocator."""
-        return self._waiting_samples(_PREFETCHED[self.device], batch_size) * self.usual_sample_bytes
+        return self._waiting_samples(PREFETCHED[self.device], batch_size) * self.usual_sample_bytes
 
     @property
     def is_train_peak_measured(self) -> bool:
@@ -168,7 +182,7 @@ class Measurements:
 
     @property
     def largest_batch_size(self) -> int:
-        return self._largest_within(self.budget)
+        return self._largest_within(self.budget - self.fragments)
 
     @property
     def largest_batch_size_with_holes(self) -> int:
@@ -179,7 +193,11 @@ class Measurements:
 
     @property
     def largest_recomputed_batch_size(self) -> int:
-        return self.recomputed.largest_within(self.budget, self._waiting_bytes)
+        return self.largest_of(self.recomputed)
+
+    def largest_of(self, curve: Curve) -> int:
+        """The largest batch that fits in the budget, by this curve."""
+        return curve.largest_within(self.budget - self.fragments, self._waiting_bytes)
 
     def _waiting_bytes(self, batch_size: int) -> int:
         queued = self._waiting_samples(_QUEUED_BATCHES * max(1, self.workers), batch_size) * self.sample_bytes
@@ -190,9 +208,11 @@ class Measurements:
 
     def _largest_within(self, budget: int) -> int:
         largest = self.train.largest_within(budget, self._waiting_bytes)
+        if self.is_search_unfinished and self.train.points:
+            largest = min(largest, int(self.train.points[-1].size))
         if self.single_peak and self.single_peak + self.prefetched_bytes(1) <= budget:
             largest = max(1, largest)
-        return min(largest, (self.ran_out_at or math.inf) - 1)  # type: ignore[return-value]
+        return largest
 
     @property
     def worker_bytes(self) -> int:
@@ -203,6 +223,6 @@ class Measurements:
         return max((case for case in self.evaluations if case.curve.points), key=lambda case: case.peak, default=None)
 
 
-_PREFETCHED = {DeviceKind.GPU: 2, DeviceKind.CPU: 5}  # batches. On a CPU those in the loader's queue count too
+PREFETCHED = {DeviceKind.GPU: 2, DeviceKind.CPU: 5}  # batches. On a CPU those in the loader's queue count too
 _QUEUED_BATCHES = 4  # for each worker, outside the allocator
 _HEAP_PER_BYTE = 2  # of activations. Over an epoch, Mask R-CNN took 1.5 and a multi-scale recogniser 1.9

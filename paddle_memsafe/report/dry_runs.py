@@ -14,12 +14,13 @@ from ..findings import Finding
 from ..probes.heap import MAP_LARGE_BLOCKS
 from ..scan.checks.handling import Handling
 from ..sizes import counted, format_bytes
-from ..terms import Code, Severity
+from ..terms import Code, DeviceKind, Severity
 from .page import Chart, Page
 
 __all__ = ["dry_run_page"]
 
-_FAR_BEYOND = 8  # times the largest batch that was measured. Peaks curve upwards, so a straight line promises too much
+# Times the largest batch that was measured. A straight line knows no fragments, and peaks curve upwards.
+_FAR_BEYOND = {DeviceKind.CPU: 8, DeviceKind.GPU: 1}
 
 
 def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequence[str] = ()) -> Page:
@@ -42,15 +43,17 @@ def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequenc
     data["failure"] = found.failure
     verdict = _answer(found, findings)
     if found.is_training_known:
-        verdict += f". The largest batch that fits is {largest}"
+        verdict += f". The largest batch that fits is {'at least ' * found.is_search_unfinished}{largest}"
         if largest > found.largest_batch_size_with_holes:
             verdict += f" with {MAP_LARGE_BLOCKS} set, and {found.largest_batch_size_with_holes} without"
-        if found.train.points and largest > _FAR_BEYOND * (measured := found.train.points[-1].size):
+        if found.train.points and largest > _FAR_BEYOND[found.device] * (measured := found.train.points[-1].size):
             verdict += f". That is a rough figure, since no batch above {measured} was measured"
     else:
         data["train"].update(peak=None, largest_batch_size=None)
     verdict += f". Not measured: {'; '.join(gaps)}." if gaps else "."
-    return Page(f"paddle-memsafe dry-run: {command.shell.line(command.words)}", verdict, findings, facts, _charts(found), data)
+    return Page(
+        f"paddle-memsafe dry-run: {command.shell.line(command.words)}", verdict, findings, facts, _charts(found), data
+    )
 
 
 def _never_reached(found: Measurements) -> list[str]:

@@ -109,3 +109,18 @@ def test_a_transform_that_repeats_the_batch_size_gets_the_new_one():
     found.transforms_with_batch_size = {"ops": [{"DecodeImage": None}, {"PGProcessTrain": {"batch_size": 14, "a": 1}}]}
     finding = dry_run_page(found, RunCommand(["train.py"])).findings[0]
     assert finding.details["options"][1] == "ops=[{DecodeImage: null}, {PGProcessTrain: {batch_size: 8, a: 1}}]"
+
+
+def on_a_card(batch_size, ran_out_at=None, **more):
+    found = Measurements("PaddleOCR", DeviceKind.GPU, batch_size, [], 1000, **more)
+    found.train = Curve([Point(1, 300), Point(2, 400), Point(6, 800)], ran_out_at)
+    return dry_run_page(found, RunCommand(["train.py"]))
+
+
+def test_a_card_promises_no_batch_that_was_not_tried():
+    assert on_a_card(2, ran_out_at=7).verdict == "It fits. The largest batch that fits is 6."
+    assert on_a_card(7, ran_out_at=7).findings[0].message.startswith("Memory ran out on the worst batch of 7.")
+    assert on_a_card(2, fragments=150).verdict == "It fits. The largest batch that fits is 6."
+    assert "is 8. That is a rough figure" in on_a_card(2).verdict
+    assert "is at least 6." in on_a_card(2, stage=Stage.TRAINING, failure="KeyError").verdict
+    assert "largest batch" not in on_a_card(7, stage=Stage.TRAINING, failure="KeyError").verdict

@@ -17,12 +17,14 @@ from ...probes.heap import trim_heap
 from ...probes.host import HostMemory
 from ...runtime import settings
 from ...settings import Budget
-from ...terms import Series
+from ...sizes import format_bytes
 from ..paddle.measuring import current_memory
 
 __all__ = ["Device", "Peak"]
 
 _POLL_SECONDS = 2e-4
+_MARGIN = 0.04  # of what is free on a card. A long epoch can leave worse fragments than a trial does
+_FRAGMENTS = 0.1  # of what a budget leaves for a step
 
 
 @dataclass
@@ -31,7 +33,7 @@ class Peak:
 
 
 class Device:
-    """On a GPU every figure is what the allocator has reserved, since that must fit on the card."""
+    """Every figure is the bytes of tensors. What a card's allocator caches is not counted: it is freed on demand."""
 
     def __init__(self) -> None:
         import paddle
@@ -39,15 +41,18 @@ class Device:
         self.allocator = Allocator(paddle)
         if self.allocator.series is None:
             raise MemSafeError(f"dry-run cannot measure memory on {self.allocator.device_name}")
-        self._series = Series.CPU if self.allocator.gpu is None else Series.GPU_RESERVED
+        self._series = self.allocator.series
+        self._reset_card_peak = getattr(paddle.framework.core, "device_memory_stat_reset_peak_value", None)
+        self._filled = 0
         self.memory = current_memory()
 
     def held(self) -> int:
-        self.allocator.release_cache()
-        return self.allocator.sizes()[self._series]
+        return self.allocator.sizes()[self._series] - self._filled
 
     def capacity(self) -> int:
         """The most that the device could really hold for this process."""
+        if self.allocator.gpu is not None:
+            return self.held() + int((1 - _MARGIN) * self.memory.limit().free)
         trim_heap()
         return self.held() + allowance(self.memory).bytes
 
@@ -58,11 +63,38 @@ class Device:
     def budget(self) -> tuple[int, str]:
         """For everything on the device, weights included, and where that figure comes from."""
         allowed = allowance(self.memory, settings().budget)
-        return self.capacity() if self.is_budget_automatic else allowed.bytes, allowed.origin()
+        capacity = self.capacity()
+        if self.allocator.gpu is None:
+            return capacity if self.is_budget_automatic else allowed.bytes, allowed.origin()
+        whole_card = f"what {allowed.limit.kind} leaves, less {_MARGIN:.0%}"
+        if self.is_budget_automatic:
+            return capacity, whole_card
+        if allowed.bytes >= capacity:
+            return capacity, f"{whole_card}; the {format_bytes(allowed.bytes)} that you gave is more"
+        return allowed.bytes, allowed.origin()
+
+    def unseen_fragments(self, budget: int) -> int:
+        """The bytes of `budget` to leave for fragments. No trial can show them if the card has more than the budget."""
+        held = self.held()
+        spare = self.capacity() - budget
+        return max(0, min(spare, int(_FRAGMENTS * (budget - held))))
+
+    @contextmanager
+    def keeping_margin(self, budget: int) -> Iterator[None]:
+        """Fill the card's margin with a tensor, so that a step must do without it. No figure counts that tensor."""
+        import paddle
+
+        floats = max(1, int(_MARGIN * (budget - self.held())) // 4)
+        filler, self._filled = paddle.empty([floats], "float32"), 4 * floats
+        try:
+            yield
+        finally:
+            self._filled = 0
+            del filler
 
     def fail_before_the_kernel_kills(self) -> None:
         """With an rlimit, a request that is too large raises MemoryError. CUDA does not work under one."""
-        if self.allocator.gpu is None and hasattr(psutil, "RLIMIT_DATA"):
+        if hasattr(psutil, "RLIMIT_DATA"):
             process = psutil.Process()
             soft, hard = process.rlimit(psutil.RLIMIT_DATA)
             limit = process.memory_info().data + HostMemory().limit().free
@@ -72,11 +104,16 @@ class Device:
     @contextmanager
     def measuring(self) -> Iterator[Peak]:
         peak, done, allocator = Peak(self.held()), threading.Event(), self.allocator
+        if allocator.gpu is not None and self._reset_card_peak:
+            self._reset_card_peak("Allocated", allocator.gpu)
+            yield peak
+            peak.bytes = allocator.peaks()[self._series] - self._filled
+            return
         allocator.reset_host_peak()
-        earlier_peak = allocator.peaks()[Series.CPU]
+        earlier_peak = allocator.peaks()[self._series]
 
         def look() -> None:
-            peak.bytes = max(peak.bytes, allocator.sizes()[self._series])
+            peak.bytes = max(peak.bytes, self.held())
 
         def poll() -> None:  # for Paddle 2, whose counter cannot be reset
             while not done.is_set():
@@ -91,5 +128,5 @@ class Device:
             done.set()
             thread.join()
         look()
-        if self._series is Series.CPU and allocator.peaks()[Series.CPU] > earlier_peak:
-            peak.bytes = max(peak.bytes, allocator.peaks()[Series.CPU])
+        if allocator.peaks()[self._series] > earlier_peak:
+            peak.bytes = max(peak.bytes, allocator.peaks()[self._series] - self._filled)

@@ -23,7 +23,9 @@ from ..paddle.networks import scaled_down
 from ..samples import sample_name
 from . import refuse, scratch_folder
 from .ppdet_batches import WorstBatches, labels_of
-from .session import Evaluation, Session, as_tensors, bytes_in, seed_everything, spread_over
+from .session import Evaluation, Session, seed_everything, spread_over
+from .steps import Steps, as_tensors, bytes_in
+from .trials import Batches
 
 __all__ = ["PATCHES"]
 
@@ -58,7 +60,8 @@ def _train(stock: Callable[..., Any], trainer: Any, validate: bool = False) -> N
     trainer.start_epoch = trainer.cfg.epoch - 1  # some heads turn to a heavier assigner after the first epochs
     trainer._compose_callback._callbacks = []  # their log lines would give losses and times that mean nothing here
     _keep_weights(trainer.lr)
-    session = trainer.loader = Session(found, trainer.model)
+    steps = trainer.loader = Steps(found, trainer.model, trainer.optimizer, lambda steps: stock(trainer, validate))
+    session = Session(steps)
     with session.keeping_measurements():
         batches = WorstBatches(loader)
         found.crowded_sample, found.most_boxes = sample_name(loader.dataset, batches.crowded_index), batches.most_boxes
@@ -66,9 +69,9 @@ def _train(stock: Callable[..., Any], trainer: Any, validate: bool = False) -> N
         if batches.may_miss_sizes:
             found.not_examined.append("the largest training image, since this data set lists no sizes")
         _draw_largest_size(trainer.model, found)
-        _measure_assigners(trainer.model, session, found)
+        _measure_assigners(trainer.model, steps, found)
         evaluations = functools.partial(_evaluations, trainer, found) if validate else None
-        session.run(lambda: stock(trainer, validate), batches.of_size, batches.singles, evaluations)
+        session.run(Batches(batches.of_size, batches.usual, batches.singles), evaluations)
 
 
 def _learning_rates(cfg: Any) -> dict[str, Any]:
@@ -101,7 +104,7 @@ def _parts(model: Any) -> Iterator[Any]:
                 yield from (part, *getattr(part, "__dict__", {}).values())
 
 
-def _measure_assigners(model: Any, session: Session, found: Measurements) -> None:
+def _measure_assigners(model: Any, steps: Steps, found: Measurements) -> None:
     import paddle
 
     allocator = Allocator(paddle)
@@ -110,7 +113,7 @@ def _measure_assigners(model: Any, session: Session, found: Measurements) -> Non
         assert allocator.series
         with metering(allocator, allocator.series) as meter:
             start, result = meter.now(), stock(*args, **kwargs)
-        peaks[session.batch_size] = max(peaks.get(session.batch_size, 0), meter.take_peak() - start)
+        peaks[steps.batch_size] = max(peaks.get(steps.batch_size, 0), meter.take_peak() - start)
         found.assignment_per_sample = peaks[max(peaks)] // max(peaks)
         return result
 

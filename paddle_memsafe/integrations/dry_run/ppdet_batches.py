@@ -5,13 +5,16 @@ from __future__ import annotations
 import copy
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...guards.arguments import leaves
-from .session import bytes_in, spread_over
+from ...runtime.rewiring import temporary_attr
+from .session import spread_over
+from .steps import bytes_in
 
 __all__ = ["Labels", "WorstBatches", "labels_of"]
 
@@ -46,9 +49,14 @@ class WorstBatches:
     def __init__(self, loader: Any) -> None:
         self._dataset, self._collate, self._batch_size = loader.dataset, loader._batch_transforms, loader.batch_size
         self._dataset.set_epoch(0)
+        self._rng = np.random.default_rng(0)
         self.usual_sample_bytes = self._mean_sample_bytes()
-        for op in (*loader._sample_transforms.transforms_cls, *self._collate.transforms_cls):
-            _choose_largest_size(op)
+        self._usual_sizes = []
+        for op, name, largest in _largest_sizes(
+            (*loader._sample_transforms.transforms_cls, *self._collate.transforms_cls)
+        ):
+            self._usual_sizes.append((op, name, getattr(op, name)))
+            setattr(op, name, largest)
         labels = labels_of(self._dataset)
         self._by_boxes = np.argsort(-labels.boxes, kind="stable").tolist() if labels else spread_over(self._dataset)
         self.crowded_index, self.most_boxes = self._by_boxes[0], int(labels.boxes.max()) if labels else 0
@@ -73,6 +81,13 @@ class WorstBatches:
         batch = self._collated([self._first, *fillers, *self._extremes])
         return {key: self._cut(values, size) for key, values in batch.items()} if self._extremes else batch
 
+    def usual(self, size: int) -> Any:
+        """A batch such as an epoch draws, at any of the sizes that its resizes can take."""
+        with ExitStack() as stack:
+            for op, name, sizes in self._usual_sizes:
+                stack.enter_context(temporary_attr(op, name, sizes))
+            return self._random_batch(size)
+
     def singles(self) -> dict[str, Any]:
         """Batches of one, by a description of their sample. None if they would all be like `of_size(1)`."""
         names = ("the sample with the most boxes", "the tallest sample", "the widest sample")
@@ -90,10 +105,12 @@ class WorstBatches:
 
     def _mean_sample_bytes(self) -> int:
         """The batches that wait in the loader's queue are ordinary ones."""
-        rng, size = np.random.default_rng(0), min(self._batch_size, _USUAL_BATCH_SIZE)
-        batches = rng.integers(len(self._dataset), size=(_USUAL_BATCHES, size)).tolist()
-        total = sum(bytes_in(self._collate([self._dataset[index] for index in batch])) for batch in batches)
-        return total // (_USUAL_BATCHES * size)
+        size = min(self._batch_size, _USUAL_BATCH_SIZE)
+        return sum(bytes_in(self._random_batch(size)) for _ in range(_USUAL_BATCHES)) // (_USUAL_BATCHES * size)
+
+    def _random_batch(self, size: int) -> Any:
+        indices = self._rng.integers(len(self._dataset), size=size).tolist()
+        return self._collate([self._dataset[index] for index in indices])
 
     def _draws(self, index: int) -> list[Any]:
         return [self._dataset[index] for _ in range(_DRAWS)]
@@ -113,15 +130,15 @@ def _side(axis: int, sample: Any) -> int:
     return _size(sample)[axis]
 
 
-def _choose_largest_size(op: Any) -> None:
-    """Make a random resize always take its largest size, also inside `RandomSelect`."""
-    name = type(op).__name__
-    if name in ("RandomResize", "BatchRandomResize") and getattr(op, "random_range", False):
-        op.target_size = [op.target_size[-1]] * 2
-    elif name in ("RandomResize", "BatchRandomResize") and op.random_size:
-        op.target_size = [max(op.target_size, key=lambda size: math.prod(np.broadcast_to(size, 2)))]
-    elif name == "RandomShortSideResize":
-        op.short_side_sizes = [max(op.short_side_sizes)]
-    for branch in ("transforms1", "transforms2"):
-        for inner in getattr(getattr(op, branch, None), "transforms_cls", ()):
-            _choose_largest_size(inner)
+def _largest_sizes(ops: Iterable[Any]) -> Iterator[tuple[Any, str, Any]]:
+    """Each random resize, also inside `RandomSelect`, with the attribute and value that make it take its largest size."""
+    for op in ops:
+        name = type(op).__name__
+        if name in ("RandomResize", "BatchRandomResize") and getattr(op, "random_range", False):
+            yield op, "target_size", [op.target_size[-1]] * 2
+        elif name in ("RandomResize", "BatchRandomResize") and op.random_size:
+            yield op, "target_size", [max(op.target_size, key=lambda size: math.prod(np.broadcast_to(size, 2)))]
+        elif name == "RandomShortSideResize":
+            yield op, "short_side_sizes", [max(op.short_side_sizes)]
+        for branch in ("transforms1", "transforms2"):
+            yield from _largest_sizes(getattr(getattr(op, branch, None), "transforms_cls", ()))

@@ -8,6 +8,7 @@ import itertools
 import logging
 import math
 import os
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -26,7 +27,9 @@ from ..paddle.measuring import current_memory
 from ..preflight import scan_live
 from ..samples import sample_name
 from . import refuse, scratch_folder
-from .session import FIRST_PIXELS, Evaluation, Session, as_tensors, bytes_in, seed_everything, spread_over
+from .session import FIRST_PIXELS, Evaluation, Session, seed_everything, spread_over
+from .steps import Steps, as_tensors, bytes_in
+from .trials import Batches
 
 __all__ = ["PATCHES"]
 
@@ -95,16 +98,20 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
     transforms = config["Train"]["dataset"].get("transforms") or []
     if any(_NUMBERS_SAMPLES in transform for transform in transforms):
         found.transforms_with_batch_size = {"Train.dataset.transforms": transforms}
-    session = Session(found, arguments["model"])
+    # The loop's log lines would give losses, times and a schedule that mean nothing here.
+    arguments["logger"] = logging.Logger("trainer", logging.ERROR)
+
+    def train(steps: Steps) -> None:
+        stock(**{**arguments, "train_dataloader": steps})
+
+    session = Session(Steps(found, arguments["model"], arguments["optimizer"], train))
     with session.keeping_measurements():
         detector = _detector(config)
         largest = _largest_inputs(config) if detector else {}
-        worst_batch = _worst_batches(loader, found, largest.get(Phase.TRAIN))
+        batches = _batches(loader, found, largest.get(Phase.TRAIN))
         evaluations = functools.partial(_evaluations, eval_loader, found, largest.get(Phase.EVAL), detector)
         has_eval = eval_loader is not None and len(eval_loader) > 0
-        # The loop's log lines would give losses, times and a schedule that mean nothing here.
-        arguments.update(train_dataloader=session, logger=logging.Logger("trainer", logging.ERROR))
-        session.run(lambda: stock(**arguments), worst_batch, dict, evaluations if has_eval else None)
+        session.run(batches, evaluations if has_eval else None)
 
 
 def _detector(config: Mapping[str, Any]) -> Network | None:
@@ -153,21 +160,33 @@ def _collated(loader: Any, indices: list[Any]) -> Any:
     return (loader.collate_fn or default_collate_fn)([loader.dataset[index] for index in indices])
 
 
-def _worst_batches(loader: Any, found: Measurements, largest: str | None) -> Callable[[int], Any]:
+def _batches(loader: Any, found: Measurements, largest: str | None) -> Batches:
     """A multi-scale sampler draws `(width, height, index, ratio)`, and fewer samples at a larger size."""
 
     def pixels(batch: Any) -> int:
         return len(batch) * (math.prod(batch[0][:2]) if isinstance(batch[0], (tuple, list)) else 1)
 
-    drawn = max(itertools.islice(iter(loader.batch_sampler), _BATCHES_SEEN), key=pixels)
-    is_multi_scale = isinstance(drawn[0], (tuple, list))
+    seen = list(itertools.islice(iter(loader.batch_sampler), _BATCHES_SEEN))
+    heaviest, rng = max(seen, key=pixels), random.Random(0)
+    is_multi_scale = isinstance(heaviest[0], (tuple, list))
 
-    def key_of(index: int) -> Any:
+    def key_like(drawn: Any, index: int) -> Any:
         return (*drawn[0][:2], index, *drawn[0][3:]) if is_multi_scale else index
 
-    worst = key_of(_worst_index(loader.dataset, largest, lambda index: loader.dataset[key_of(index)], found))
-    share = min(1.0, len(drawn) / found.batch_size) if is_multi_scale else 1.0
-    return lambda size: _collated(loader, [worst] * math.ceil(size * share))
+    def count_like(drawn: Any, size: int) -> int:
+        return math.ceil(size * min(1.0, len(drawn) / found.batch_size)) if is_multi_scale else size
+
+    index = _worst_index(loader.dataset, largest, lambda index: loader.dataset[key_like(heaviest, index)], found)
+
+    def worst(size: int) -> Any:
+        return _collated(loader, [key_like(heaviest, index)] * count_like(heaviest, size))
+
+    def usual(size: int) -> Any:
+        drawn = rng.choice(seen)
+        indices = rng.choices(range(len(loader.dataset)), k=count_like(drawn, size))
+        return _collated(loader, [key_like(drawn, index) for index in indices])
+
+    return Batches(worst, usual, singles=dict)
 
 
 def _evaluations(

@@ -21,7 +21,7 @@ _OWNERS_OF_KEYS = (
 )
 # These say that the value is a number, a switch or a word of a vocabulary, as in `max_token` and `pad_token`.
 _HARMLESS_STARTS = ("max", "min", "num", "use", "no", "pad", "eos", "bos", "unk", "cls", "sep", "mask", "start", "end")
-_NOT_HARMLESS = "".join(rf"(?<!\b{start}[_-])" for start in _HARMLESS_STARTS)
+_NOT_HARMLESS = "".join(rf"(?<!\b{start}[_-])" for start in _HARMLESS_STARTS) + "(?<!unclosed )"  # of XML
 # How the name of a secret ends. `max_tokens`, `tokenizer` and `sort_key` do not end so.
 _ENDING = (
     rf"(?:secret|passw(?:or)?d|passphrase|credentials?|(?:{_OWNERS_OF_KEYS})[_.-]?keys?"

@@ -50,11 +50,6 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _signed(status: int) -> int:
-    """Windows gives a crash code unsigned, and `sys.exit` would turn so large a number into -1."""
-    return status - (1 << 32) if status >= 1 << 31 else status
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status; 2 means that it could not do the job."""
     try:
@@ -65,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             hint = "; use --set budget=SIZE" if is_budget else ""
             parser.error(f"unrecognized arguments: {' '.join(other_words)}{hint}")
         args.other_words = other_words
-        return _signed(int(_COMMANDS[args.command].main(args)))
+        return int(_COMMANDS[args.command].main(args))
     except MemSafeError as error:
         print(f"paddle-memsafe: error: {printable(str(error))}", file=sys.stderr)
         return 2

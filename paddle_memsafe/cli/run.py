@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from ..diagnose.crash_codes import signed
     from ..monitor.channel import Channel
     from ..monitor.command import with_own_card
     from ..monitor.supervisor_recorder import SupervisorRecorder
@@ -44,4 +45,4 @@ def main(args: argparse.Namespace) -> int:
     if status == _USAGE_ERROR:  # again, since the script's usage text has pushed the first warning out of sight
         warn_of_misplaced_flags(args, command)
     child.pass_on_ctrl_c()
-    return status
+    return signed(status)

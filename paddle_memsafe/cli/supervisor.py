@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
 
+from ..diagnose.crash_codes import CTRL_C_STATUS, crash_of, signed
 from .descendants import OrphanedWorkers, die_with_parent
 from .group_witness import GroupWitness
 from .terminal import Terminal
@@ -85,8 +86,19 @@ class Supervisor:
         """The signal that ended the child, or 0."""
         return max(0, -(self._child.returncode or 0))
 
+    @property
+    def ending(self) -> str:
+        """How the child ended, as a clause."""
+        if self.killed_by:
+            return f"it was ended by {signal.Signals(self.killed_by).name}"
+        if crash := crash_of(self._child.returncode):
+            return f"it crashed with {crash}"
+        return f"it ended with status {self._child.returncode}"
+
     def pass_on_ctrl_c(self) -> None:
         """If Ctrl-C ended the script, die of it too. A shell loop around this command stops only on seeing that."""
+        if self._child.returncode == CTRL_C_STATUS:
+            raise SystemExit(signed(CTRL_C_STATUS))
         if self.killed_by != signal.SIGINT or not self._terminal.is_held_by(self._job_group):
             return
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -6,11 +6,16 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-__all__ = ["CTRL_C_STATUS", "Crash", "MemoryLink", "crash_of", "last_crash_in"]
+__all__ = ["CTRL_C_STATUS", "Crash", "MemoryLink", "crash_of", "last_crash_in", "signed"]
 
 CTRL_C_STATUS = 0xC000013A
 """The exit status of a process that Ctrl-C has ended."""
 _RANGE = 1 << 32
+
+
+def signed(status: int) -> int:
+    """An exit status as `sys.exit` needs it. On Windows that would turn an unsigned code into -1."""
+    return status - _RANGE if status >= _RANGE // 2 else status
 
 
 class MemoryLink(Enum):
@@ -37,7 +42,7 @@ class Crash(NamedTuple):
     @property
     def spellings(self) -> list[str]:
         """Python gives the code unsigned, cmd.exe and PowerShell signed, and Event Viewer in lower case."""
-        as_numbers = [f"{self.code:X}", f"{self.code:x}", str(self.code), str(self.code - _RANGE)]
+        as_numbers = [f"{self.code:X}", f"{self.code:x}", str(self.code), str(signed(self.code))]
         return [*as_numbers, self.name, f"Windows fatal exception: {self.meaning}"]
 
 

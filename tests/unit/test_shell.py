@@ -29,6 +29,10 @@ def test_a_file_is_renamed_with_the_shells_own_command():
     assert Shell.POWERSHELL.add_suffix("a[1].xml", ".bad").startswith('Rename-Item -LiteralPath "a[1].xml"')
 
 
+def test_an_error_of_xml_is_no_secret():
+    assert masked("unclosed token: line 1") == "unclosed token: line 1"
+
+
 def test_the_nearest_shell_decides():
     assert shell_among(["paddle-memsafe.exe", "PowerShell.EXE", "cmd.exe"]) is Shell.POWERSHELL
     assert shell_among(["pycharm64.exe"]) is Shell.CMD

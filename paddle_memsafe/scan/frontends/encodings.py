@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import locale
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,8 @@ from ..config import Config
 from ..spec import Fix, ScanSpec
 
 __all__ = ["check_config_encodings", "check_locale_encodings"]
+
+_COMMENT = re.compile(r"(?<!\S)#.*")
 
 
 def check_config_encodings(config: Config, spec: ScanSpec, readable: Collection[str]) -> None:
@@ -29,11 +32,17 @@ def check_locale_encodings(config: Config, spec: ScanSpec) -> None:
     launch = replace(spec.command.launch, variables=[*spec.command.launch.variables, "PYTHONUTF8=1"])
     in_utf8 = replace(spec.command, launch=launch).line([], spec.is_protected)
     for path, encoding in config.encodings.items():
-        try:
-            path.read_bytes().decode("ascii" if "16" in encoding else locale.getpreferredencoding(False))
-        except UnicodeDecodeError:
+        if not _reads_the_same(path.read_bytes(), encoding, locale.getpreferredencoding(False)):
             recoded = own_shell().one_after_another(own_shell().recode(str(path), encoding), in_utf8)
-            _add_finding(spec, path, encoding, in_utf8 if encoding.startswith("utf-8") else recoded)
+            _add_finding(spec, path, encoding, in_utf8 if encoding == "utf-8" else recoded)
+
+
+def _reads_the_same(content: bytes, encoding: str, other: str) -> bool:
+    """A comment may be garbled, as long as it can be decoded."""
+    try:
+        return _COMMENT.sub("", content.decode(other)) == _COMMENT.sub("", content.decode(encoding))
+    except UnicodeDecodeError:
+        return False
 
 
 def _add_finding(spec: ScanSpec, path: Path, encoding: str, fix: str) -> None:

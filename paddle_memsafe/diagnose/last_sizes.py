@@ -33,7 +33,7 @@ def describe_sizes(memory: Mapping[Series, int]) -> list[str]:
 
 def described_sizes(text: str) -> dict[Series, int]:
     """The reverse of `describe_sizes`, for a log that holds the words of `run`."""
-    memory = {}
+    memory: dict[Series, int] = {}
     for *all_series, sentence in ((Series.RSS, "It last held {}"), *_LIMITS):
         if match := re.search(re.escape(sentence).replace(r"\{\}", _SIZE), text):
             memory.update(zip(map(Series, all_series), map(parse_bytes, match.groups())))

@@ -104,7 +104,7 @@ class WorkerMemory:
         start, shared = time.thread_time(), _kilobytes_in(f"/proc/{process.pid}/smaps_rollup", b"Shared_Dirty:")
         if shared is None:
             shared = 0
-            with suppress(psutil.AccessDenied):  # as on macOS
+            with suppress(psutil.AccessDenied, OSError):  # as on macOS, and under Wine
                 shared = max(0, anonymous_bytes(process)[1] - process.memory_full_info().uss)
         now = time.monotonic()
         self._shared[process.pid] = now, shared

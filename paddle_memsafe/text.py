@@ -123,6 +123,17 @@ class TextFile:
         """The text, with its line endings as they are. Reading raises UnicodeError where the encoding does not hold."""
         return self.path.open(encoding=self.encoding.name, newline=newline)
 
+    def reads_the_same_in(self, other: str) -> bool:
+        """Whether a program that opens the file in another encoding gets the same text."""
+        try:
+            with self.open() as meant, self.path.open(encoding=other, newline="") as read:
+                while block := meant.read(_BLOCK_BYTES):
+                    if block != read.read(_BLOCK_BYTES):
+                        return False
+                return not read.read(1)
+        except UnicodeError:
+            return False
+
     def first_words(self) -> str:
         """The start of the text that is not ASCII, from which a person can tell whether the encoding is right."""
         with self.path.open(encoding=self.encoding.name, errors="replace") as stream:

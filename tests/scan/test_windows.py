@@ -1,5 +1,6 @@
 """The fixes that `scan` prints on Windows."""
 
+import json
 import locale
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,3 +43,29 @@ def test_mending_and_training_are_one_line():
 def test_a_config_that_the_code_page_garbles(encoding, start):
     write_project(encoding)
     assert only(as_json("scan", "-c", "my model.yml", "--split", "train"), "bad-config")["fix"].startswith(start)
+
+
+def write_labels(encoding):
+    write_project("gbk")
+    Path("my model.yml").write_bytes(
+        Path("my model.yml").read_bytes().decode("gbk").replace("训练数据", "d").encode("gbk")
+    )
+    (labels,) = Path("训练数据").rename("d").glob("*.json")
+    values = {**json.loads(labels.read_text()), "info": "这是一个用于训练模型和评估模型精度的数据集"}
+    labels.write_bytes(json.dumps(values, ensure_ascii=False).encode(encoding))
+
+
+def test_labels_in_the_code_page_are_sound():
+    write_labels("gbk")
+    assert "bad-label" not in codes(as_json("scan", "-c", "my model.yml", "--split", "train"))
+    assert "bad-label" in codes(
+        as_json("scan", "PYTHONUTF8=1", "python", "t.py", "-c", "my model.yml", "--split", "train")
+    )
+
+
+def test_utf8_labels_need_utf8_mode():
+    write_labels("utf-8")
+    finding = only(as_json("scan", "-c", "my model.yml", "--split", "train"), "bad-label")
+    assert "code page" in finding["message"] and finding["fix"].startswith('$env:PYTHONUTF8="1"; python')
+    page = as_json("scan", "PYTHONUTF8=1", "python", "t.py", "-c", "my model.yml", "--split", "train")
+    assert "bad-label" not in codes(page)

@@ -10,6 +10,7 @@ from typing import Any
 from ...findings import Finding
 from ...shell import own_shell
 from ...terms import Code, Severity
+from ..code_page import in_utf8_mode
 from ..labels import FileQuirk, LabelFormat, PolygonUse, Sample, Source
 from ..labels.paths import Detour
 from ..spec import Fix, ScanSpec, Split
@@ -91,11 +92,18 @@ class SourceFindings:
                 where = f" (line {line})" if line and line > 1 else ""
                 message = f"{self._source.labels} {what}{where}. {effect.text}"
                 fix = Fix("Rename those files, and correct their lines.") if quirk is FileQuirk.SPACE_IN_PATH else None
+                if quirk is FileQuirk.NOT_IN_CODE_PAGE and self._source.text.encoding.name == "utf-8":
+                    fix = self._utf8_mode_fix()
                 self.add(Fault(Code.BAD_LABEL, effect.severity, message, fix), Sample(None, line), None)
+
+    def _utf8_mode_fix(self) -> Fix:
+        if self._spec.trainer is None:
+            return Fix("Set the environment variable PYTHONUTF8 to 1, here and for the trainer.")
+        return Fix(in_utf8_mode(self._spec.command).line([], self._spec.is_protected))
 
     def _describe_encoding(self) -> str:
         encoding = self._source.text.encoding
-        if encoding.sure:
+        if encoding.sure or encoding.name == "utf-8":
             return f"is saved as {encoding.name}"
         return f"is not UTF-8, and seems to be {encoding.name} (--encoding overrides that guess)"
 
@@ -152,8 +160,17 @@ class SourceFindings:
         if not self._split.labels_option:
             return Fix(self._encoding_check() + command, {"labels": labels, "command": command})
         train = self._spec.fix_with(self._split.labels_option(source, mended_path(os.path.abspath(labels))))
+        if self._copy_needs_utf8_mode():
+            line = in_utf8_mode(self._spec.command).line(train.details["options"], self._spec.is_protected)
+            train = train._replace(text=line)
         text = self._encoding_check() + own_shell().one_after_another(command, train.text)
         return Fix(text, {"labels": labels, "command": command, **train.details})
+
+    def _copy_needs_utf8_mode(self) -> bool:
+        """`mend` writes UTF-8. Only in JSON that was in another encoding does it escape what is not ASCII."""
+        file = self._source.text
+        is_escaped = self._source.format is LabelFormat.COCO and file.encoding.name != "utf-8"
+        return bool(self._source.code_page and not is_escaped and file.first_words())
 
     def _encoding_check(self) -> str:
         """What to check before a command whose `--encoding` is a guess, since `mend` takes that flag on trust."""

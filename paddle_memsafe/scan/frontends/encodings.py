@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import locale
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 
 from ...shell import own_shell
 from ...terms import Code, Severity
+from ..code_page import code_page, in_utf8_mode
 from ..config import Config
 from ..spec import Fix, ScanSpec
 
@@ -29,10 +28,9 @@ def check_locale_encodings(config: Config, spec: ScanSpec) -> None:
     if not own_shell().is_on_windows:
         check_config_encodings(config, spec, readable=["utf-8"])
         return
-    launch = replace(spec.command.launch, variables=[*spec.command.launch.variables, "PYTHONUTF8=1"])
-    in_utf8 = replace(spec.command, launch=launch).line([], spec.is_protected)
+    in_utf8 = in_utf8_mode(spec.command).line([], spec.is_protected)
     for path, encoding in config.encodings.items():
-        if not _reads_the_same(path.read_bytes(), encoding, locale.getpreferredencoding(False)):
+        if not _reads_the_same(path.read_bytes(), encoding, code_page(spec.command) or "utf-8"):
             recoded = own_shell().one_after_another(own_shell().recode(str(path), encoding), in_utf8)
             _add_finding(spec, path, encoding, in_utf8 if encoding == "utf-8" else recoded)
 

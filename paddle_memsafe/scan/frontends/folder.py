@@ -9,6 +9,8 @@ from dataclasses import replace
 from ...costs import MASK_HEADS, SERVER_DETECTOR
 from ...errors import MemSafeError
 from ...terms import Severity
+from ..code_page import code_page
+from ..command import TrainerCommand
 from ..labels import FileQuirk, LabelFormat, Source, detect_format
 from ..labels.paths import Detour
 from ..resize import ResizeRule
@@ -33,6 +35,8 @@ def spec_for_folder(source: Source) -> ScanSpec:
     if not os.path.isdir(source.images):
         raise MemSafeError(f"{source.images} is not a folder")
     kind = source.format = detect_format(source)
+    if kind in (LabelFormat.COCO, LabelFormat.VOC_LIST):
+        source.code_page = code_page(TrainerCommand())
     # Which trainer will read the labels is unknown too, so what the usual one trips over is only a warning.
     effects = {quirk: QuirkEffect(text, Severity.WARNING) for quirk, (text, _) in _USUAL_READERS.get(kind, {}).items()}
     split = Split("data", [source], effects, trains=True)

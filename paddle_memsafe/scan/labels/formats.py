@@ -41,7 +41,10 @@ _LINES_LOOKED_AT = 200
 
 def read_samples(source: Source) -> Iterator[Sample]:
     """Raises MemSafeError if the labels as a whole cannot be read. A bad entry is a sample with a `problem`."""
-    if source.format.is_one_file and source.text.encoding.name != "utf-8":
+    if source.code_page:
+        if not source.text.reads_the_same_in(source.code_page):
+            source.quirks[FileQuirk.NOT_IN_CODE_PAGE] = None
+    elif source.format.is_one_file and source.text.encoding.name != "utf-8":
         source.quirks[FileQuirk.NOT_UTF8] = None
     return _READERS[source.format](source)
 

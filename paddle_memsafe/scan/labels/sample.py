@@ -54,6 +54,8 @@ class FileQuirk(Enum):
 
     BYTE_ORDER_MARK = auto()
     NOT_UTF8 = auto()
+    NOT_IN_CODE_PAGE = auto()
+    """In place of `NOT_UTF8`, for a source that has a `code_page`."""
     BLANK_LINE = auto()
     CARRIAGE_RETURNS = auto()
     SPACE_IN_PATH = auto()
@@ -83,6 +85,8 @@ class Source:
     delimiter: str = "\t"
     encoding: str | None = None
     """None lets the file's bytes decide."""
+    code_page: str | None = None
+    """The encoding in which the trainer reads the file, if that is not UTF-8."""
     polygons: PolygonUse = PolygonUse.UNKNOWN
     loads_crowds: bool = False
     classes: Sequence[str] | None = None

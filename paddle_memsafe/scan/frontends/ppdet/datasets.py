@@ -11,6 +11,8 @@ from ....costs import UNKNOWN_DETECTION, UNKNOWN_HEAD
 from ....errors import MemSafeError
 from ....sizes import GIB
 from ....terms import Code, Phase, Severity
+from ....text import TextFile
+from ...code_page import code_page, in_utf8_mode
 from ...command import option
 from ...config import Config, Tagged
 from ...labels import FileQuirk, LabelFormat, PolygonUse, Source
@@ -29,6 +31,9 @@ _SKIPS = QuirkEffect("PaddleDetection skips those images.", Severity.ERROR)
 QUIRK_EFFECTS: dict[FileQuirk | Detour, QuirkEffect] = {
     FileQuirk.BYTE_ORDER_MARK: QuirkEffect("PaddleDetection stops, or skips the first image.", Severity.ERROR),
     FileQuirk.NOT_UTF8: QuirkEffect("On Linux, PaddleDetection stops with an error.", Severity.ERROR),
+    FileQuirk.NOT_IN_CODE_PAGE: QuirkEffect(
+        "PaddleDetection reads it in this system's code page, so it stops or garbles the names.", Severity.ERROR
+    ),
     FileQuirk.BLANK_LINE: _STOPS,
     FileQuirk.SPACE_IN_PATH: _SKIPS,
     FileQuirk.QUOTED_NUMBERS: _STOPS,
@@ -74,7 +79,7 @@ def _source(config: Config, spec: ScanSpec, key: str, kind: LabelFormat) -> Sour
     if not labels:
         raise MemSafeError(f"{config.path}: {key} has no anno_path")
     images = os.path.join(root, str(config.get(f"{key}.image_dir", (str, int), "")))
-    source = Source(kind, images, os.path.join(root, labels))
+    source = Source(kind, images, os.path.join(root, labels), code_page=code_page(spec.command))
     source.loads_crowds = bool(config.get(f"{key}.load_crowd"))
     source.needs_boxes = not config.get(f"{key}.allow_empty") and config.get(f"{key}.supervised", default=True)
     source.polygons = PolygonUse.IGNORED
@@ -93,13 +98,25 @@ def _voc_classes(root: str, label_list: str | None, spec: ScanSpec) -> list[str]
     if not label_list:
         return _VOC_CLASSES.split()
     path = os.path.join(root, label_list)
+    encoding = code_page(spec.command) or "utf-8"
     try:
-        return [line.strip() for line in Path(path).read_text(encoding="utf-8").splitlines()]
-    except (OSError, ValueError) as error:
+        if encoding != "utf-8" and _is_garbled_utf8(path, encoding):
+            message = f"This label_list is saved as UTF-8, but the trainer reads it as {encoding}."
+            fix = Fix(in_utf8_mode(spec.command).line([], spec.is_protected))
+            spec.add_finding(Code.BAD_LABEL, Severity.ERROR, message, fix, path)
+            encoding = "utf-8"
+        return [line.strip() for line in Path(path).read_text(encoding=encoding).splitlines()]
+    except (OSError, ValueError, MemSafeError) as error:
         code = Code.BAD_LABEL if os.path.exists(path) else Code.MISSING_FILE
         message = f"The trainer cannot read this label_list: {getattr(error, 'strerror', None) or error}."
-        spec.add_finding(code, Severity.ERROR, message, Fix("Write one class name a line there, as UTF-8."), path)
+        fix = Fix(f"Write one class name a line there, as {encoding.upper()}.")
+        spec.add_finding(code, Severity.ERROR, message, fix, path)
         return None
+
+
+def _is_garbled_utf8(path: str, encoding: str) -> bool:
+    file = TextFile(path)
+    return file.encoding.name == "utf-8" and not file.reads_the_same_in(encoding)
 
 
 def _split(config: Config, spec: ScanSpec, name: str, source: Source) -> Split:

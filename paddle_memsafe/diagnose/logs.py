@@ -38,7 +38,11 @@ _BUS = re.compile(r"Unexpected\s*bus\s*error\s*encountered\s*in|unable to write 
 _MAPPING = re.compile(r"Memory\s*map\s*failed\s*when\s*create\s*shared\s*memory")
 _KILLED = re.compile(r"(?<!signal: )(?<!OOM)Killed(?! by)|(?<!via Signals\.)SIGKILL|with signal 9\b")
 _KILLED_STATUS = re.compile(r"(?:exit(?:ed with)?|return|\]) ?code\s*:?\s*(?:-9|137)\b|was sent SIGKILL", re.I)
-_KERNEL = re.compile(r"""oom[-_]kill|Out of memory: Kill|(?<!is )(?<!has )(?<!for )OOMKilled(?!"?: ?false)""")
+# Not a counter at zero, a setting such as --oom-kill-disable, a state that is false, or the toolkit's own advice.
+_KERNEL = re.compile(
+    r"""oom[-_]kill(?![-_]disable|_allocating|s?["']?[:= ]{1,3}(?:0|null)\b)|Out of memory: Kill"""
+    r"""|(?<!is )(?<!has )(?<!for )OOMKilled(?!["']?[:= ]{1,3}[fF]alse|\}\})"""
+)
 _BY_KERNEL = "The log says that the kernel killed it, for lack of host memory."
 _TRACEBACK = re.compile(r"(?<!C\+\+ )Traceback \(most")
 _FRAME = re.compile(r"""(?:File ")?[^\s"]{0,300}\.py(?:"?,\s*line\s*[0-9]+|:[0-9]+, in | in )""")

@@ -101,6 +101,10 @@ def test_a_crash_code_is_found_and_memory_is_not_blamed(page, ending):
         f"Windows fatal exception: access violation\n{STEPS}",
         f"{STEPS}read 3221225477 bytes of img/c0000005.jpg, id 13221225477\n",
         f'{STEPS}"OOMKilled": false,\n',
+        f"{STEPS}{{'OOMKilled': False}}\nOOMKilled=false\n",
+        f"{STEPS}$ docker inspect -f '{{{{.State.OOMKilled}}}}' job\nfalse\n",
+        f"{STEPS}$ cat memory.oom_control\noom_kill_disable 0\nunder_oom 0\noom_kill 0\n",
+        f"$ docker run --oom-kill-disable image\n{STEPS}",
     ],
 )
 def test_what_only_looks_like_a_death(page, text):

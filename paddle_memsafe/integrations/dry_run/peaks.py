@@ -23,7 +23,7 @@ from ..paddle.measuring import current_memory
 __all__ = ["Device", "Peak"]
 
 _POLL_SECONDS = 2e-4
-_MARGIN = 0.07  # of what is free on a card. A long epoch can leave worse fragments than a trial does
+_MARGIN = 0.03  # of what is free on a card. A long epoch can leave worse fragments than a trial does
 _FRAGMENTS = 0.1  # of what a budget leaves for a step
 
 

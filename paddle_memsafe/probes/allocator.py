@@ -98,7 +98,7 @@ class Allocator:
             reset("Allocated", 0)
 
     def gpu_total(self) -> int:
-        """The size of the card, or of the MIG slice. For a plug-in device, the part of it that this process can have."""
+        """The size of the card, or of the MIG slice. 0 for a plug-in device that does not tell it."""
         return self._card.total() if self._card else 0
 
     def gpu_flag_limit(self) -> int:

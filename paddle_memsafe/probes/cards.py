@@ -8,7 +8,6 @@ import threading
 from types import ModuleType
 
 from ..log import warn_once
-from ..shortages import shortage_of
 from ..sizes import GIB, format_bytes
 from ..terms import DeviceKind
 
@@ -18,7 +17,6 @@ ASSUMED_CARD = 16 * GIB
 COUNTED_CARDS = 16  # Paddle keeps no count for a higher number
 _FAILED_CARD = re.compile(r"Out of memory error on (?:GPU |[a-z_]+:)(\d+)")
 _SELECTED = "FLAGS_selected_gpus"
-_MORE_THAN_ANY_CARD = 1 << 48  # floats
 
 _changing_flag = threading.RLock()  # the flag belongs to the process
 if hasattr(os, "register_at_fork"):
@@ -68,15 +66,13 @@ class CudaCard:
 class PlugInCard:
     """An NPU, an MLU or another device that a plug-in gives to Paddle.
 
-    Few plug-ins tell their size to Python, and Paddle's `empty_cache` cannot be aimed at one of their cards. A request
-    that no card can meet does both jobs: Paddle frees this card's idle memory, and its error says how much is free.
+    Never learn its size from a request that fails: Ascend's plug-in ends the process when an allocation is refused.
     """
 
     def __init__(self, paddle: ModuleType, kind: str, index: int) -> None:
         self._paddle = paddle
         self._kind = kind
         self._index = index
-        self._total: int | None = None
 
     @staticmethod
     def is_counted(paddle: ModuleType, kind: str) -> bool:
@@ -84,24 +80,15 @@ class PlugInCard:
         return _counts_plug_ins(paddle) and kind in (paddle.device.get_all_custom_device_type() or ())
 
     def total(self) -> int:
-        """What this process could hold when the cache was last freed. Other processes' memory is left out."""
-        if self._total is None:
-            self.release_cache()
-        return self._total or ASSUMED_CARD
+        """0 if the plug-in does not tell it, and many do not."""
+        total = int(self._paddle.framework.core.get_device_properties(self._kind, self._index).total_memory)
+        if not total:
+            warn_once(
+                f"{self._kind}:{self._index} does not tell its size, so {format_bytes(ASSUMED_CARD)} is assumed to be "
+                "free; set memsafe.budget if that is wrong"
+            )
+        return total
 
     def release_cache(self) -> None:
-        core, shortage = self._paddle.framework.core, None
-        try:
-            tensor = core.DenseTensor()
-            tensor._set_dims([_MORE_THAN_ANY_CARD])
-            tensor._alloc_float(self._paddle.CustomPlace(self._kind, self._index))
-        except Exception as error:  # a plug-in may raise an error of its own
-            shortage = shortage_of(error)
-        if shortage and shortage.free is not None:
-            self._total = shortage.free + core.device_memory_stat_current_value("Reserved", self._index)
-        else:
-            self._total = ASSUMED_CARD
-            warn_once(
-                f"{self._kind}:{self._index} does not tell its size, so {format_bytes(ASSUMED_CARD)} is assumed; "
-                "set memsafe.budget if that is wrong"
-            )
+        """This covers every card of the plug-in, but starts nothing on one that is not in use."""
+        self._paddle.framework.core.device_empty_cache()

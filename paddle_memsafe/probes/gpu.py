@@ -21,7 +21,7 @@ class GpuMemory:
     """The `MemorySource` of an accelerator.
 
     A scan has only the `card`. A running model also has an `allocator`, whose cache counts as free. With neither, as
-    on an XPU or on a machine without a driver, a card of 16 GiB is assumed.
+    on an XPU or on a machine without a driver, a card of 16 GiB is assumed. So it is if a plug-in does not tell its size.
     """
 
     device = DeviceKind.GPU
@@ -33,8 +33,7 @@ class GpuMemory:
     def limit(self) -> MemoryLimit:
         card, allocator = self._card.read_or_none() if self._card else None, self._allocator
         allocated, kind = 0, LimitKind.CARD
-        if allocator:
-            total = allocator.gpu_total()  # first, since it may free the cache
+        if allocator and (total := allocator.gpu_total()):
             sizes = allocator.sizes()
             allocated, reserved = sizes[Series.GPU], sizes[Series.GPU_RESERVED]
             if card and card.total <= _SAME_CARD * total:

@@ -63,6 +63,23 @@ def test_a_protected_layer_is_budgeted_by_its_own_card_and_touches_no_other(tmp_
     assert (finding["device"], finding["bytes"]) == ("gpu", 50 * MIB)
 
 
+WELL_WITHIN_THE_CARD = """
+net = paddle.nn.Conv2D(3, 4, 3, padding=1)
+net.eval()
+with paddle.no_grad(), paddle_memsafe.watch(log_dir="memsafe") as run:
+    run.step("predict")
+    shape = paddle_memsafe.protect(net)(paddle.ones([1, 3, 1100, 1100])).shape
+    time.sleep(0.4)
+result(shape=list(shape))
+"""
+
+
+def test_a_plug_in_that_exits_at_a_refused_request_is_not_sent_one(tmp_path):
+    run = on_cards(tmp_path, WELL_WITHIN_THE_CARD, 300, env={**PLUG_IN, "SIMCARD_LIKE_ASCEND": "1"})
+    assert run.result == {"shape": [1, 4, 1100, 1100]}
+    assert run.err.count("mlu:0 does not tell its size") == 1
+
+
 LEAK = """
 with paddle_memsafe.watch(log_dir="memsafe") as run:
     paddle.set_device(paddle.get_device().replace(":0", ":1"))

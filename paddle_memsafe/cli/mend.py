@@ -34,7 +34,7 @@ def main(args: argparse.Namespace) -> int:
     if not args.delimiter:
         raise MemSafeError("--delimiter cannot be empty")
     polygons = PolygonUse[args.polygons.upper()] if args.polygons else PolygonUse.UNKNOWN
-    source = Source(LabelFormat.NONE, args.images, args.labels, args.delimiter, args.encoding, polygons)
+    source = Source(LabelFormat.NONE, args.images, args.labels, args.delimiter, args.encoding, polygons=polygons)
     with progress_display("Checking") as progress:
         changes = mend(source, args.max_boxes, args.renumber_ids, progress)
 

@@ -49,9 +49,9 @@ def photos(ordinary, outliers):
     return usual + [(96, 256)] * outliers + usual[:outliers]
 
 
-def mask_rcnn(folder, sizes, outliers, sides=(154, 161, 169, 177, 184, 192)):
+def mask_rcnn(folder, sizes, outliers, sides=(154, 161, 169, 177, 184, 192), longest=320):
     """By default the short side varies as much as in the stock configs."""
-    resize = {"RandomResize": {"target_size": [[side, 320] for side in sides], "interp": 1}}
+    resize = {"RandomResize": {"target_size": [[side, longest] for side in sides], "interp": 1}}
     return detection(folder, sizes, outliers, TrainReader={"sample_transforms": [{"Decode": {}}, resize, *PREPARE]})
 
 
@@ -60,8 +60,8 @@ def short_epoch(folder, portraits):
     return mask_rcnn(folder, sizes, 1, sides=(144, 160, 176, 192))
 
 
-def ppyoloe(folder, ordinary=108, outliers=6):
-    resize = {"BatchRandomResize": {"target_size": [288, 320], "random_size": True, "keep_ratio": False}}
+def ppyoloe(folder, ordinary=108, outliers=6, sides=(288, 320)):
+    resize = {"BatchRandomResize": {"target_size": list(sides), "random_size": True, "keep_ratio": False}}
     reader = {
         "sample_transforms": [{"Decode": {}}],
         "batch_transforms": [resize, *PREPARE, {"PadGT": {}}],

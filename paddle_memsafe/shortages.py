@@ -79,7 +79,8 @@ _PATTERNS = [
         (
             DeviceKind.GPU,
             r"Out of memory error on (?:GPU|[a-z_]{1,24}:\d)"
-            r"|CUDA error(?:\(2\),|:) out of memory|CU(?:DNN|BLAS)_STATUS_ALLOC_FAILED",
+            r"|CUDA error(?:\(2\),|:) out of memory|(?:CUDNN|CUBLAS|CNNL)_STATUS_ALLOC_FAILED"
+            r"|MLU CNRT error\(100100\)",
         ),
         (DeviceKind.CPU, r"Fail to alloc memory of (?P<count>[0-9]{1,24}) size"),
         (DeviceKind.CPU, r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),

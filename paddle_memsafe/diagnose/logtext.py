@@ -31,6 +31,7 @@ _SHORTAGE_SIGNS = (
     "bad_alloc",
     "bad allocation",
     "ALLOC_FAILED",
+    "error(100100)",
     "to alloc ",
     "1455]",
 )

@@ -152,3 +152,11 @@ def test_the_word_of_kubernetes_outweighs_low_sizes(page, tmp_path):
     log = f"[memsafe] recording to {path}\n{STEPS}  Reason:       OOMKilled\n  Exit Code:    137\n"
     (finding,) = page("explain", log)["findings"]
     assert "for lack of host memory" in finding["message"] and "last held 3.00 GiB" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("status", "codes"), [("error(100100), cnrtErrorNoMem: no memory", ["oom"]), ("error(100060), cnrtErrorQueue", [])]
+)
+def test_the_error_of_an_mlu(tmp_path, status, codes):
+    (tmp_path / "train.log").write_text(f"OSError: (External) MLU CNRT {status} (at runtime.cc:42)\n")
+    assert [finding["code"] for finding in as_json("explain", tmp_path / "train.log")["findings"]] == codes

@@ -46,10 +46,15 @@ def ppyoloe(folder):
     return ["tool.py", *words[1:], "use_gpu=true"], keys
 
 
+def without_evaluation(config):
+    config["Eval"] = None
+    config["Global"]["eval_batch_step"] = 1_000_000
+
+
 def detector(folder):
     def edit(config, checkout):
         config["Architecture"]["Neck"]["out_channels"] = 32
-        config["Eval"] = None
+        without_evaluation(config)
         for transform in config["Train"]["dataset"]["transforms"]:
             transform.get("EastRandomCropData", {}).update(size=[64, 64])
 
@@ -71,7 +76,7 @@ def recogniser(folder):
         config["Train"]["sampler"].update(scales=[[48, 32], [56, 32], [64, 32]], fix_bs=True)
         labels = [{"CTCLabelEncode": None}, {"KeepKeys": {"keep_keys": ["image", "label", "length"]}}]
         config["Train"]["dataset"]["transforms"] = [{"DecodeImage": {"img_mode": "BGR"}}, *labels]
-        config["Eval"] = None
+        without_evaluation(config)
 
     (folder / "data").mkdir()
     ocr_project.sparse_text_page((70, 520), lines=1).save(folder / "data/line.png")

@@ -93,7 +93,7 @@ def test_paddledetection_gives_the_same_results_in_bands(project, tmp_path, caps
     stock = det_inprocess.evaluate(tmp_path, "bbox.json")
     paddle_memsafe.enable(budget="70MiB", oversize="band")
     assert det_inprocess.evaluate(tmp_path, "bbox.json") == stock != []
-    paddle_memsafe.enable(budget="7MiB")
+    paddle_memsafe.enable(budget="5MiB")  # less than the maps that the heads read
     with pytest.raises(BudgetError, match="in bands"):
         det_inprocess.evaluate(tmp_path)
     paddle_memsafe.enable(oversize="auto")

@@ -20,7 +20,7 @@ from tests.support import ocr_project
 from tests.support.process import CLI, python
 
 SHARE = 0.85
-SAMPLES = 48
+SAMPLES = 48  # for PaddleOCR. The two detectors have the data sets of `dry_run.py`
 # The simulated card computes on the host. A heap that keeps its pages makes that quicker.
 QUICK_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 * MIB), "MALLOC_TRIM_THRESHOLD_": str(1024 * MIB)}
 # Only lane detection needs imgaug, which needs NumPy 1.
@@ -35,12 +35,12 @@ det_tool.main()
 
 
 def mask_rcnn(folder):
-    words, keys = cases.mask_rcnn(folder, cases.photos(SAMPLES - 6, 3), 3, sides=(38, 40, 42, 44, 46, 48), longest=80)
+    words, keys = cases.mask_rcnn(folder, cases.photos(474, 3), 3, sides=(38, 40, 42, 44, 46, 48), longest=80)
     return [*words, "use_gpu=true"], keys
 
 
 def ppyoloe(folder):
-    words, keys = cases.ppyoloe(folder, SAMPLES - 6, 3, sides=(96, 128))
+    words, keys = cases.ppyoloe(folder, sides=(96, 128))
     checkout = os.environ["PADDLEDETECTION"]  # the assigners of the PyPI release fail on Paddle 3
     (folder / "tool.py").write_text(FROM_A_CHECKOUT.format(checkout=checkout))
     return ["tool.py", *words[1:], "use_gpu=true"], keys

@@ -100,7 +100,7 @@ class Checks:
         predicted = json.loads(self.python(*CLI, "dry-run", "--json", "-", *command).out)["train"]["peak"]
         self.python(*CLI, "run", *command)
         peaks = as_json("report", self.folder / "out")["ranks"][0]["peaks"]
-        real = peaks["gpu_reserved" if self.device == "gpu" else "cpu"]
+        real = peaks[self.device]
         return 0.9 <= predicted / real <= 1.3, f"predicted {format_bytes(predicted)}, real {format_bytes(real)}"
 
 

@@ -20,7 +20,7 @@ from tests.support import ocr_project
 from tests.support.process import CLI, python
 
 SHARE = 0.85
-SAMPLES = 48  # for PaddleOCR. The two detectors have the data sets of `dry_run.py`
+PAGES, LINES = 48, 240  # PaddleDetection has the data sets of `dry_run.py`
 # The simulated card computes on the host. A heap that keeps its pages makes that quicker.
 QUICK_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 * MIB), "MALLOC_TRIM_THRESHOLD_": str(1024 * MIB)}
 # Only lane detection needs imgaug, which needs NumPy 1.
@@ -58,7 +58,7 @@ def detector(folder):
         for transform in config["Train"]["dataset"]["transforms"]:
             transform.get("EastRandomCropData", {}).update(size=[64, 64])
 
-    ocr_project.write_pages(folder / "data", [(256, 256)] * (SAMPLES - 2) + [(600, 450), (100, 750)])
+    ocr_project.write_pages(folder / "data", [(256, 256)] * (PAGES - 2) + [(600, 450), (100, 750)])
     words, keys = cases.ocr(folder, "det/ch_ppocr_v2.0/ch_det_mv3_db_v2.0", edit, ["Train.loader.batch_size_per_card"])
     return [*words, "Global.use_gpu=true"], keys
 
@@ -80,7 +80,7 @@ def recogniser(folder):
 
     (folder / "data").mkdir()
     ocr_project.sparse_text_page((70, 520), lines=1).save(folder / "data/line.png")
-    texts = ["total"] * (SAMPLES - 2) + ["abcdefghijk"] * 2
+    texts = ["total"] * (LINES - 2) + ["abcdefghijk"] * 2
     (folder / "data/labels.txt").write_text("".join(f"line.png\t{text}\n" for text in texts))
     keys = ["Train.loader.batch_size_per_card", "Train.sampler.first_bs"]
     words, keys = cases.ocr(folder, "rec/PP-OCRv5/PP-OCRv5_mobile_rec", edit, keys)

@@ -24,6 +24,7 @@ __all__ = ["Device", "Peak"]
 
 _POLL_SECONDS = 2e-4
 _MARGIN = 0.03  # of what is free on a card. A long epoch can leave worse fragments than a trial does
+_MARGIN_IF_SHAPES_VARY = 0.14  # each step then lays out its tensors anew, and one in many is unlucky
 _FRAGMENTS = 0.1  # of what a budget leaves for a step
 
 
@@ -80,11 +81,12 @@ class Device:
         return max(0, min(spare, int(_FRAGMENTS * (budget - held))))
 
     @contextmanager
-    def keeping_margin(self, budget: int) -> Iterator[None]:
+    def keeping_margin(self, budget: int, shapes_vary: bool) -> Iterator[None]:
         """Fill the card's margin with a tensor, so that a step must do without it. No figure counts that tensor."""
         import paddle
 
-        floats = max(1, int(_MARGIN * (budget - self.held())) // 4)
+        margin = _MARGIN_IF_SHAPES_VARY if shapes_vary else _MARGIN
+        floats = max(1, int(margin * (budget - self.held())) // 4)
         filler, self._filled = paddle.empty([floats], "float32"), 4 * floats
         try:
             yield

@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 from ...diagnose.measurements import PREFETCHED, Curve, Point, Stage
+from ...guards.arguments import leaves
 from ...guards.retry import attempt
 from ...log import log
 from ...terms import DeviceKind
@@ -68,6 +69,7 @@ class Trials:
     def __init__(self, steps: Steps, batches: Batches) -> None:
         self._steps = steps
         self._batches = batches
+        self._shapes_vary = False
         self._has_state = True
         """Whether the last step left the optimizer's state whole."""
 
@@ -98,7 +100,9 @@ class Trials:
         steps.start_afresh()
         steps.batch_size = size
         usual = [self._batches.usual(size) for _ in range(PREFETCHED[DeviceKind.GPU])]
-        with steps.device.keeping_margin(steps.found.budget):
+        shapes = {tuple(getattr(value, "shape", ()) for value in leaves(batch)) for batch in [worst, *usual]}
+        self._shapes_vary |= len(shapes) > 1
+        with steps.device.keeping_margin(steps.found.budget, self._shapes_vary):
             waiting = [as_tensors(batch) for batch in usual]
             for batch in usual:
                 waiting.append(as_tensors(batch))

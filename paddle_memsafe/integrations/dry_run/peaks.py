@@ -24,7 +24,7 @@ __all__ = ["Device", "Peak"]
 
 _POLL_SECONDS = 2e-4
 _MARGIN = 0.03  # of what is free on a card. A long epoch can leave worse fragments than a trial does
-_MARGIN_IF_SHAPES_VARY = 0.14  # each step then lays out its tensors anew, and one in many is unlucky
+_MARGIN_IF_SHAPES_VARY = 0.08  # each step then lays out its tensors anew, and one in many is unlucky
 _FRAGMENTS = 0.1  # of what a budget leaves for a step
 
 

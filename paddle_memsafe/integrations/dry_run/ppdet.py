@@ -179,9 +179,28 @@ def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> fl
     return math.prod(inputs["image"].shape) / batch["image"].size if shrinks_input else share
 
 
+def _with_full_foreground(
+    stock: Callable[..., Any], matches: Any, labels: Any, classes: Any, regions: int, share: float, *rest: Any
+) -> Any:
+    """A mask head runs on the foreground regions. An untrained model proposes few, and a trained one fills its quota."""
+    import paddle
+
+    if len(classes):
+        is_in_quota = paddle.arange(len(labels)) < int(regions * share)
+        labels = paddle.where(is_in_quota, paddle.ones_like(labels), labels)
+    return stock(matches, labels, classes, regions, share, *rest)
+
+
 _MODULE = "ppdet.engine.trainer"
 PATCHES = [
     Patch(_MODULE, "Trainer.__init__", "self cfg ...", _init, "the dry run"),
     Patch(_MODULE, "Trainer._init_callbacks", "self", _init_callbacks, "the dry run"),
     Patch(_MODULE, "Trainer.train", "self validate", _train, "the dry run"),
+    Patch(
+        "ppdet.modeling.proposal_generator.target",
+        "sample_bbox",
+        "matches match_labels gt_classes batch_size_per_im fg_fraction ...",
+        _with_full_foreground,
+        "the dry run's figure for a mask head that has learned",
+    ),
 ]

@@ -12,7 +12,7 @@ from .errors import MemSafeError, did_you_mean
 from .sizes import format_bytes, parse_bytes
 from .terms import Term
 
-__all__ = ["Budget", "Export", "Oversize", "Paste", "Preflight", "Settings", "Targets", "parse_assignments"]
+__all__ = ["Budget", "Export", "Offload", "Oversize", "Paste", "Preflight", "Settings", "Targets", "parse_assignments"]
 
 
 class Paste(Term):
@@ -36,6 +36,11 @@ class Targets(Term):
     OFF = "off"
 
 
+class Offload(Term):
+    AUTO = "auto"
+    OFF = "off"
+
+
 class Export(Term):
     STOCK = "stock"
     SMALL_MASKS = "small-masks"
@@ -53,6 +58,7 @@ _CHOICES: dict[str, type[Term]] = {
     "targets": Targets,
     "preflight": Preflight,
     "export": Export,
+    "offload": Offload,
 }
 _BOOLEANS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _HEADROOM = 0.1  # the share of free memory that `budget: auto` leaves alone
@@ -108,6 +114,7 @@ class Settings:
     log_dir: str | None = None
     export: Export = Export.STOCK
     recompute: bool = False
+    offload: Offload = Offload.AUTO
 
     @classmethod
     def of(cls, *layers: object) -> Settings:

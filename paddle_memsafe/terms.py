@@ -131,6 +131,7 @@ class Protection(Term):
     BORDER_MAP = "border-map"
     TRUTH_MASKS = "truth-masks"
     RECOMPUTE = "recompute"
+    OFFLOAD = "offload"
 
     @property
     def setting(self) -> str:
@@ -145,6 +146,7 @@ _SETTING_OF_PROTECTION = {
     Protection.BORDER_MAP: "targets",
     Protection.TRUTH_MASKS: "targets",
     Protection.RECOMPUTE: "recompute",
+    Protection.OFFLOAD: "offload",
 }
 
 
@@ -157,6 +159,7 @@ class Guard(Term):
     CAPPED = "capped"
     ASSIGNED = "assigned"
     RECOMPUTED = "recomputed"
+    OFFLOADED = "offloaded"
     BORDER_MAP = "border-map"
     TRUTH_MASKS = "truth-masks"
 

@@ -45,6 +45,7 @@ _GUARD_WORDS: dict[str, tuple[str, str]] = {
     Guard.CAPPED: ("input", "ran scaled down, which is not exact"),
     Guard.ASSIGNED: ("label assignment", "ran in chunks"),
     Guard.RECOMPUTED: ("step", "recomputed activations"),
+    Guard.OFFLOADED: ("step", "kept activations in host memory"),
     Guard.BORDER_MAP: ("border map", "had a huge polygon bounded"),
     Guard.TRUTH_MASKS: ("large sample", "had masks drawn one at a time"),
 }
@@ -55,6 +56,7 @@ _PROTECTION_WORDS: dict[str, str] = {
     Protection.BORDER_MAP: "border maps",
     Protection.TRUTH_MASKS: "ground-truth masks",
     Protection.RECOMPUTE: "recompute",
+    Protection.OFFLOAD: "offloading",
 }
 
 

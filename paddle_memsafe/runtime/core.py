@@ -31,6 +31,8 @@ class Framework:
     layers_in: Callable[[Any], list[Any]]
     """A network's layers, itself included. Empty for any object that is not a network."""
     no_grad: Callable[[], AbstractContextManager[Any]]
+    on_step: Callable[[], None] = lambda: None
+    """Called as a watched loop begins, and at each of its steps."""
 
 
 class Runtime:

@@ -114,6 +114,7 @@ class Loop:
         if self._is_no_grad_due:
             self._is_no_grad_due = False
             apply_no_grad({})
+        self._tell_frameworks()
         batch, self._batch = self._batch, _NO_BATCH
         samples = batch.samples if sample is None else sample_list(sample)
         self.sample = samples[0] if samples else None
@@ -151,6 +152,11 @@ class Loop:
             self.recorder = self._outer_recorder(settings) or self._start_own_recorder(log_dir, describe)
             self.recorder.roots.update(roots or {})
         self._runtime.loops.add(self)
+        self._tell_frameworks()
+
+    def _tell_frameworks(self) -> None:
+        for framework in self._runtime.frameworks.values():
+            framework.on_step()
 
     def end(self, error: BaseException | None = None) -> None:
         """Stop watching. An `error` gets its post-mortem."""

@@ -1,0 +1,42 @@
+"""One of Paddle's cards, as the `Offloader` sees it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from ....guards.offloading import Offloader
+from ....probes.allocator import Allocator
+from ....probes.budget import memory_source
+from ....probes.host import HostMemory
+from ....probes.readings import LimitKind, MemoryLimit
+from ....runtime import settings
+from ....terms import Series
+from .links import Link
+
+__all__ = ["PaddleCard"]
+
+
+class PaddleCard:
+    def __init__(self, allocator: Allocator, place: Any) -> None:
+        import paddle
+
+        self.place, self.link = place, Link(place)
+        self.allocated = functools.partial(
+            paddle.framework.core.device_memory_stat_current_value, "Allocated", allocator.gpu
+        )
+        self._allocator = allocator
+        self._memory = memory_source(allocator.device_name, allocator)
+        self.offloader = Offloader(self, HostMemory(), self.link.is_asynchronous)
+
+    def limit(self) -> MemoryLimit:
+        """Where the card does not tell its size, a `budget` stands for it."""
+        limit, size = self._memory.limit(), settings().budget.size
+        if limit.kind is LimitKind.ASSUMED_CARD and size:
+            return MemoryLimit(size, size - self._allocator.sizes()[Series.GPU], limit.kind)
+        return limit
+
+    def unfragmented(self) -> int:
+        self._allocator.release_cache()
+        sizes = self._allocator.sizes()
+        return self.limit().free - max(0, sizes[Series.GPU_RESERVED] - sizes[Series.GPU])

@@ -1,0 +1,99 @@
+"""What stands in the autograd graph for a tensor that the backward pass will need."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..recompute.tensors import alias
+from .cards import PaddleCard
+
+__all__ = ["SavedTensor"]
+
+
+class _Storage:
+    """The `Storage` of the `Offloader`. Each time that it is saved, it gets one more of its `tensors`."""
+
+    def __init__(self, card: PaddleCard, key: object, size: int) -> None:
+        self.card, self.key, self.size = card, key, size
+        self.born = 0
+        self.is_on_card, self.has_host_copy = True, False
+        self.tensors: list[Any] = []
+        """After a move they hold no memory, and only count the changes that are made in place."""
+        self._on_host: Any = None
+        self._brought_back: Any = None
+        self._wait: Callable[[], None] | None = None
+
+    def __del__(self) -> None:
+        self._finish_copy()
+
+    def move_out(self) -> None:
+        self._finish_copy()
+        if not self.has_host_copy:
+            self._on_host = self.card.link.to_host(self.tensors[0])
+            self.tensors = [_without_memory(tensor) for tensor in self.tensors]
+            self.key = id(self)  # its old address may be given to another tensor
+        self._brought_back, self.is_on_card, self.has_host_copy = None, False, True
+
+    def bring_back(self) -> None:
+        self._brought_back, self._wait = self.card.link.to_card(self._on_host)
+        self.is_on_card = True
+
+    def values(self, index: int) -> Any:
+        self._finish_copy()
+        return self._brought_back if self.has_host_copy else self.tensors[index]
+
+    def _finish_copy(self) -> None:
+        if self._wait:
+            self._wait()
+            self._wait = None
+
+
+class SavedTensor:
+    """Without a `card`, it only holds the tensor. So it does for weights, and for a view into a larger tensor."""
+
+    __slots__ = ("_index", "_storage", "_tensor", "_version")
+
+    def __init__(self, tensor: Any, card: PaddleCard | None) -> None:
+        self._version = tensor.inplace_version
+        self._tensor = tensor.detach()  # with its history, it would keep its own graph alive
+        self._storage: _Storage | None = None
+        if card is None or tensor.persistable or not tensor.is_dense() or tensor._offset():
+            return
+        size = tensor.size * tensor.element_size()
+        if size and tensor.is_contiguous():
+            key = tensor.data_ptr(), size
+            found = card.offloader.find(key)
+            storage = self._storage = found if isinstance(found, _Storage) else _Storage(card, key, size)
+            self._index = len(storage.tensors)
+            storage.tensors.append(self._tensor)
+            self._tensor = None
+            card.offloader.add(storage)
+
+    def take(self, is_last_time: bool) -> Any:
+        """A tensor on the saved memory. Paddle takes only that memory from it, and knows the shape itself."""
+        storage = self._storage
+        tensor = storage.tensors[self._index] if storage else self._tensor
+        if tensor is None:
+            raise RuntimeError("a second backward pass has met a graph that the first freed; give it retain_graph=True")
+        if tensor.inplace_version != self._version:  # Paddle leaves this check out when there are hooks
+            raise RuntimeError(
+                "a tensor that the backward pass needs has been modified by an inplace operation. "
+                f"Its version is {tensor.inplace_version}, but {self._version} was saved"
+            )
+        if storage:
+            storage.card.offloader.need(storage)
+            tensor = storage.values(self._index)
+            storage.card.offloader.keep(storage)
+        if is_last_time:  # Paddle keeps this object until the loss is dropped
+            self._storage = self._tensor = None
+        return alias(tensor._local_value() if tensor.is_dist() else tensor)
+
+
+def _without_memory(tensor: Any) -> Any:
+    """A tensor that shares only this one's count of changes in place."""
+    import paddle
+
+    other = paddle.Tensor(tensor.get_tensor())
+    other.get_tensor()._clear()
+    return other

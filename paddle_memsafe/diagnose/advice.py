@@ -10,7 +10,15 @@ from collections.abc import Mapping
 from ..terms import Phase, Protection
 from .evidence import Evidence
 from .frames import Program, is_recognising
-from .reruns import CALLED_FROM_PYTHON, command_of, is_paddleocr_command, with_flags, with_guard, with_options
+from .reruns import (
+    CALLED_FROM_PYTHON,
+    command_of,
+    is_paddleocr_command,
+    with_flags,
+    with_guard,
+    with_options,
+    with_setting,
+)
 
 __all__ = [
     "CHECK_THE_INSTALL",
@@ -61,10 +69,6 @@ _WORKER_KEYS = {
     Program.OCR_TRAINER: "Train.loader.num_workers",
     Program.SEG: "--num_workers",
     Program.OPENMMLAB: "train_dataloader.num_workers",
-}
-_SHARED_MEMORY_KEYS = {
-    Program.DET_TRAINER: ("TrainReader.use_shared_memory", "EvalReader.use_shared_memory"),
-    Program.OCR_TRAINER: ("Train.loader.use_shared_memory", "Eval.loader.use_shared_memory"),
 }
 _AMP = {
     Program.DET_TRAINER: ("--amp", ""),
@@ -163,8 +167,14 @@ def fewer_workers(evidence: Evidence) -> str | None:
 
 
 def without_shared_memory(evidence: Evidence) -> str | None:
-    keys = _SHARED_MEMORY_KEYS.get(evidence.program)
-    return with_options(evidence, dict.fromkeys(keys, "false")) if keys else "set use_shared_memory to false for it."
+    """How to run with the toolkit, whose Paddle loaders need no room in /dev/shm. None if it was on, or cannot help."""
+    if evidence.program is Program.OPENMMLAB or re.search(r"[/\\]torch[/\\_]", evidence.frames + evidence.other_text):
+        return None
+    command = command_of(evidence)
+    settings = evidence.setup.settings if evidence.setup else command.settings
+    if settings.get("enable") == "false":
+        return with_setting(evidence, "enable", "true")
+    return None if evidence.setup or evidence.live or command.was_protected else command.line()
 
 
 def smaller_input(evidence: Evidence) -> str:

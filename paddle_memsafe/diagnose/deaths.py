@@ -44,7 +44,9 @@ def _oom_counter_text(oom_kills: int | None) -> str:
 
 def shared_memory_full(evidence: Evidence, sign: str) -> Finding:
     message = f"{sign} That is how a full /dev/shm shows; Docker's default is only 64 MiB."
-    without = offer("Or have the loader do without shared memory", without_shared_memory(evidence))
+    without = offer(
+        "Or have the loader use a pipe when /dev/shm is full, with the same batches", without_shared_memory(evidence)
+    )
     fix = choices("Start the container with --shm-size=8g.", without)
     return Finding(Code.SHARED_MEMORY, Severity.ERROR, message, fix, details={"cause": Cause.SHARED_MEMORY})
 

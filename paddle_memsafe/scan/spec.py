@@ -77,8 +77,8 @@ class Split:
     """The size at which ground-truth masks are drawn, if they are."""
     masks_boundable: bool = False
     workers: int = 0
-    shared_memory_key: str | None = None
-    """The config key that stops batches from travelling through /dev/shm, if they do."""
+    uses_shared_memory: bool = False
+    """Whether its batches travel through /dev/shm."""
     least_shared_memory: int = 0
     """With less than this free, the trainer stops using /dev/shm by itself."""
     planes: int = 3

@@ -177,11 +177,13 @@ def test_the_loader_options_of_a_kill_and_of_a_full_dev_shm(project, tmp_path):
     typed = f"python tools/train.py -c job.yml {DET_OPTIONS} epoch=1\n"
     bus_error = typed + ppdet_steps(100) + "ERROR: Unexpected BUS error encountered in DataLoader worker.\n"
     (tmp_path / "log").write_text(bus_error)
-    no_shared_memory = command_in(as_json("explain", tmp_path / "log")["findings"][0]["fix"], "run")
-    (tmp_path / "log").write_text(f"{no_shared_memory}\n{ppdet_steps(100)}Killed\n")
+    protected = command_in(as_json("explain", tmp_path / "log")["findings"][0]["fix"], "run")
+    (tmp_path / "log").write_text(bus_error.replace(typed, f"{protected}\n"))
+    assert as_json("explain", tmp_path / "log")["findings"][0]["fix"] == "Start the container with --shm-size=8g."
+    (tmp_path / "log").write_text(f"{protected}\n{ppdet_steps(100)}Killed\n")
     checks = "\n".join(suspect["check"] for suspect in as_json("explain", tmp_path / "log")["findings"][0]["suspects"])
     both = command_in(checks, "run")
-    assert both.endswith("epoch=1 TrainReader.use_shared_memory=false EvalReader.use_shared_memory=false worker_num=1")
+    assert both.endswith("epoch=1 worker_num=1")
     assert paste(tmp_path, both).result["steps"] == 1
     assert lines(tmp_path / "mine/memsafe", "setup")[-1]["config"]["workers"] == "1"
 

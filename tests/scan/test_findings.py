@@ -206,7 +206,8 @@ def test_shared_memory(ocr):
     ocr({"a.jpg": SMALL}, workers=8, augment=[{"EastRandomCropData": {"size": [640, 640]}}])
     (finding,) = in_docker([])
     assert (finding.code, finding.bytes) == ("shared-memory", 8 * 2 * 2 * 640 * 640 * 7 * 4)
-    assert in_docker(finding.details["options"]) == []
+    assert finding.fix.startswith("paddle-memsafe run") and "use_shared_memory" not in finding.fix
+    assert in_docker(["memsafe.enable=true"]) == []
 
 
 def test_ppocrlabel_paths(ocr):

@@ -12,11 +12,12 @@ from typing import Any
 
 from ...monitor.channel import Channel, LoadingNote
 from ...monitor.command import run_command
-from ...runtime import Patch, current, when_on
+from ...runtime import Patch, current, is_on, when_on
 from ...runtime.uncaught import send_shortage
 from ...runtime.workers import WatchedDataset, Workers, WorkerStart
 from .. import enable, patch_frameworks
 from ..samples import describe_batch, sample_name
+from .shared_memory import start_worker
 
 __all__ = ["PATCHES"]
 
@@ -58,6 +59,8 @@ def _init_thread(stock: Callable[..., None], self: Any) -> None:
 def _init_workers(stock: Callable[..., None], self: Any) -> None:
     workers = current().state(Workers)
     workers.report_deaths()
+    if is_on("enable"):
+        self._worker_init_fn = functools.partial(start_worker, self._worker_init_fn)
     self._worker_init_fn = WorkerStart(enable if current().is_protecting else patch_frameworks, self._worker_init_fn)
     stock(self)
     workers.add(self._workers)

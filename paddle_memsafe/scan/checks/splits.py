@@ -148,16 +148,18 @@ class _SplitScanner:
                 found.add(Fault(Code.DENSE_GROUND_TRUTH, Severity.WARNING, message, fix), sample, path)
 
     def check_shared_memory(self) -> None:
+        if self._spec.is_protected:  # its loader then uses a pipe for what does not fit
+            return
         split, free, inputs = self._split, self._limits.shared_memory, self.result.worst.at(Site.INPUT)
-        if not (split.shared_memory_key and split.resize and inputs) or free is None or split.resize.unknown:
+        if not (split.uses_shared_memory and split.resize and inputs) or free is None or split.resize.unknown:
             return
         needed = split.workers * _BATCHES_PER_WORKER * split.batch_size * inputs[0].bytes
         if needed > free >= split.least_shared_memory:
-            fix = self._spec.fix_with(f"{split.shared_memory_key}=false")
+            fix = self._spec.fix_with(protected=True)
             message = (
                 f"{counted(split.workers, f'{split.name} worker')} can queue an estimated {format_bytes(needed)} of batches, "
                 f"but /dev/shm has {format_bytes(free)} free. They would die of a bus error. "
-                "Docker's --shm-size raises it."
+                "Under paddle-memsafe, what does not fit there goes through a pipe, with the same batches."
             )
             finding = Finding(Code.SHARED_MEMORY, Severity.ERROR, message, fix.text, None, needed, fix.details)
             self.result.findings.append(finding)

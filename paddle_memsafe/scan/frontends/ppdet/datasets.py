@@ -134,7 +134,7 @@ def _split(config: Config, spec: ScanSpec, name: str, source: Source) -> Split:
         batch_size=max(1, config.get(f"{reader}.batch_size", int, 1)),
         trains=name == Phase.TRAIN,
         workers=config.get("worker_num", int, 0),
-        shared_memory_key=f"{reader}.use_shared_memory" if config.get(f"{reader}.use_shared_memory") else None,
+        uses_shared_memory=bool(config.get(f"{reader}.use_shared_memory")),
         least_shared_memory=GIB,
     )
     if split.trains:

@@ -85,7 +85,7 @@ def _split(config: Config, spec: ScanSpec, name: str, network: Network | None) -
         trains=name == Phase.TRAIN,
         draws_border_maps="MakeBorderMap" in names,
         workers=config.get(f"{loader}.num_workers", int, 0),
-        shared_memory_key=f"{loader}.use_shared_memory" if uses_shared_memory else None,
+        uses_shared_memory=bool(uses_shared_memory),
         planes=7 if "MakeBorderMap" in names else 3,  # the image, and DB's four target maps
     )
     if network or "RecResizeImg" in names:

@@ -5,6 +5,7 @@ A backward pass reads the activations in the reverse order of their saving. So t
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 import weakref
@@ -33,6 +34,8 @@ _STALE_SECONDS = 1.0
 class Card(Protocol):
     def allocated(self) -> int:
         """The bytes of all tensors on it. This is asked at every operator."""
+
+    def reserved(self) -> int: ...
 
     def limit(self) -> MemoryLimit:
         """The allocator's cache and its fragments count as free."""
@@ -82,6 +85,7 @@ class Offloader:
         self._began = self._read_at = 0.0
         self._safe_level = 0
         """Up to this many allocated bytes, no request is expected to fail."""
+        self._fragments = 0
         self._failed_request = self._steps_to_remember = self._patience = 0
 
     def find(self, key: object) -> Storage | None:
@@ -124,8 +128,7 @@ class Offloader:
             self._failed_request = max(self._failed_request, requested)
             self._steps_to_remember = self._patience + 1
             self._just_saved.clear()
-            wanted = self._headroom() + self._card.unfragmented()
-            return self._move(self._size + wanted if is_last_try else self._headroom()) > 0
+            return self._move(math.inf if is_last_try else self._headroom()) > 0
 
     def tick(self) -> None:
         """A step has begun, or a backward pass has ended."""
@@ -163,16 +166,27 @@ class Offloader:
         return _MAPS_OF_AN_OPERATOR * self._largest + self._failed_request
 
     def _make_room(self, size: int) -> None:
-        """After a failure the cache is freed each time, or small tensors would settle in the large request's chunk."""
         wanted = size + self._headroom()
-        if not self._failed_request and self._card.allocated() + wanted <= self._safe_level:
+        if self._card.allocated() + wanted <= self._safe_level and not self._has_idle_chunks():
             return
         free = self._card.unfragmented()
         while free < wanted and not self.full_host and self._move(wanted - free + int(_BATCH_OF_MOVES * self._size)):
             free = self._card.unfragmented()
         self._safe_level = self._card.allocated() + free
+        self._fragments = self._card.reserved() - self._card.allocated()
 
-    def _move(self, wanted: int) -> int:
+    def _has_idle_chunks(self) -> bool:
+        """In a step that is short of memory they must be freed at once.
+
+        Otherwise a small tensor that lives long, such as a gradient, settles in a large chunk and keeps it reserved.
+        """
+        if not self.cost.moved and not self._failed_request:
+            return False
+        unused = self._card.reserved() - self._card.allocated()
+        self._fragments = min(self._fragments, unused)
+        return unused - self._fragments > _LARGE * self._largest
+
+    def _move(self, wanted: float) -> int:
         """Move the oldest storages until they add up to `wanted`. Returns what they add up to."""
         moved, began = 0, time.monotonic()
         for key, storage in list(self._on_card.items()):

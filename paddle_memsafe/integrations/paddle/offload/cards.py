@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from ....guards.offloading import Offloader
@@ -22,12 +21,16 @@ class PaddleCard:
         import paddle
 
         self.place, self.link = place, Link(place)
-        self.allocated = functools.partial(
-            paddle.framework.core.device_memory_stat_current_value, "Allocated", allocator.gpu
-        )
+        self._count, self._ordinal = paddle.framework.core.device_memory_stat_current_value, allocator.gpu
         self._allocator = allocator
         self._memory = memory_source(allocator.device_name, allocator)
         self.offloader = Offloader(self, HostMemory(), self.link.is_asynchronous)
+
+    def allocated(self) -> int:
+        return int(self._count("Allocated", self._ordinal))
+
+    def reserved(self) -> int:
+        return int(self._count("Reserved", self._ordinal))
 
     def limit(self) -> MemoryLimit:
         """Where the card does not tell its size, a `budget` stands for it."""

@@ -149,7 +149,9 @@ class Hooks:
     def _on_error(self, error: BaseException, may_run_again: bool, is_last_try: bool) -> bool:
         """Whether an operator that has failed should run again. It raises a better error if there is one."""
         if isinstance(error, OSError) and (signal := _INTERRUPTION.search(str(error))):  # it arrived inside a hook
-            raise (KeyboardInterrupt() if signal[1] == "KeyboardInterrupt" else SystemExit(int(signal[2] or 1))) from None
+            raise (
+                KeyboardInterrupt() if signal[1] == "KeyboardInterrupt" else SystemExit(int(signal[2] or 1))
+            ) from None
         shortage = shortage_of(error)
         if not shortage or shortage.device is not DeviceKind.GPU or not is_on("offload"):
             return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..recompute.tensors import alias
+from ..aliases import alias
 from .cards import PaddleCard
 
 __all__ = ["SavedTensor"]
@@ -70,13 +70,19 @@ class SavedTensor:
             self._tensor = None
             card.offloader.add(storage)
 
+    def is_unchanged(self) -> bool:
+        return bool(self._held().inplace_version == self._version)
+
+    def _held(self) -> Any:
+        return self._storage.tensors[self._index] if self._storage else self._tensor
+
     def take(self, is_last_time: bool) -> Any:
         """A tensor on the saved memory. Paddle takes only that memory from it, and knows the shape itself."""
         storage = self._storage
-        tensor = storage.tensors[self._index] if storage else self._tensor
+        tensor = self._held()
         if tensor is None:
             raise RuntimeError("a second backward pass has met a graph that the first freed; give it retain_graph=True")
-        if tensor.inplace_version != self._version:  # Paddle leaves this check out when there are hooks
+        if not self.is_unchanged():  # Paddle leaves this check out when there are hooks
             raise RuntimeError(
                 "a tensor that the backward pass needs has been modified by an inplace operation. "
                 f"Its version is {tensor.inplace_version}, but {self._version} was saved"

@@ -19,11 +19,13 @@ from ....guards.arguments import Arguments, leaves, with_leaves
 from ....runtime import current
 from ....runtime.rewiring import temporary_attr
 from ...random_streams import RandomStreams
+from ..aliases import alias
 from ..amp import amp_mode, in_amp_mode
 from ..experiments import random_state, set_random_state
+from ..offload.parking import Parked
 from .loaders import Loaders
 from .state import running_statistics
-from .tensors import alias, are_same, checksum
+from .tensors import are_same, checksum
 
 __all__ = ["Replay", "Saved"]
 
@@ -36,13 +38,17 @@ class Saved:
         self.is_weight = tensor.persistable
         self.tensor = alias(tensor)
 
+    def park(self) -> None:
+        if self.tensor is not None and not self.is_weight and self.tensor._is_initialized():
+            self.tensor = Parked(self.tensor)
+
     def take(self) -> Any:
         if self.tensor is None and self.replay:
             self.replay.run()
         if self.tensor is None:
             raise MemSafeError("with recompute, a graph can be differentiated only once; set recompute to false")
         tensor, self.tensor, self.replay = self.tensor, None, None
-        return tensor
+        return _unparked(tensor)
 
 
 @dataclass
@@ -74,7 +80,22 @@ class Replay:
         """A global random stream moved during the first run, while a loader was at work too."""
 
     def has_same_inputs(self) -> bool:
-        return self._input_versions() == self._versions
+        return all(
+            value.is_unchanged() if isinstance(value, Parked) else getattr(value, "inplace_version", None) == version
+            for value, version in zip(leaves([self._args, self._kwargs]), self._versions)
+        )
+
+    def park_inputs(self) -> None:
+        """After the first run. Until the second, they may then wait in host memory."""
+        self._change_inputs(lambda value: Parked(value) if hasattr(value, "detach") else value)
+
+    def _change_inputs(self, change: Callable[[Any], Any]) -> None:
+        inputs = [self._args, self._kwargs]
+        self._args, self._kwargs = with_leaves(inputs, [change(value) for value in leaves(inputs)])
+
+    def forget_inputs(self) -> None:
+        """For a call whose activations are kept, and which will not run again."""
+        self._args, self._kwargs = (), {}
 
     def note(self, saved: list[Saved]) -> None:
         """Take the checksums of what the first run saved.
@@ -133,6 +154,7 @@ class Replay:
         if not self.has_same_inputs():
             raise self._error("its input was changed in place after it ran")
         self._on_run()
+        self._change_inputs(_unparked)
         again: list[Any] = []
         self._run_again(lambda tensor: again.append(alias(tensor)))
         if [list(tensor.shape) for tensor in again] != self._shapes:
@@ -181,6 +203,10 @@ class Replay:
 
 def _living(activation: _Activation) -> list[Saved]:
     return [entry for reference in activation.entries if (entry := reference())]
+
+
+def _unparked(value: Any) -> Any:
+    return value.take() if isinstance(value, Parked) else value
 
 
 def _detached(value: Any) -> Any:

@@ -11,6 +11,7 @@ from ....guards.arguments import Arguments, leaves
 from ....runtime import current, report_unprotected
 from ....terms import Guard
 from ...random_streams import RandomStreams
+from ..offload.parking import can_park
 from .loaders import Loaders
 from .replay import Replay, Saved
 from .state import Reachable, Snapshot
@@ -94,6 +95,7 @@ class Replayer:
             if drops:  # before the rehearsal, so that the first step takes no more memory than the others
                 replay.drop()
         finally:
+            entries = [weakref.ref(entry) for entry in saved]
             saved.clear()
         if rehearses and not replay.rehearse():
             block.give_up("a second run of it does not repeat the first")
@@ -103,6 +105,8 @@ class Replayer:
         if drops:
             self._dropped.append(replay.bytes)
         self._pending.add(replay)
+        if can_park():
+            _park(replay, [entry for reference in entries if (entry := reference())])
         return output
 
     def _count_saving(self) -> None:
@@ -116,6 +120,16 @@ class Replayer:
         largest = max((other.bytes for other in self._pending), default=0)
         kept = sum(other.bytes for other in self._pending if not other.is_dropped)
         return replay.bytes < min(_SMALL_SHARE * largest, largest - kept)
+
+
+def _park(replay: Replay, entries: list[Saved]) -> None:
+    """What a call still holds on the card becomes free to be offloaded."""
+    for entry in entries:
+        entry.park()
+    if replay.is_dropped:
+        replay.park_inputs()
+    else:
+        replay.forget_inputs()
 
 
 def _watched(block: Block, replay: Replay, first_run: Callable[[], Any]) -> tuple[Any, str | None]:

@@ -1,4 +1,4 @@
-"""Aliases and checksums of Paddle's tensors."""
+"""Checksums of Paddle's tensors."""
 
 from __future__ import annotations
 
@@ -10,19 +10,12 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["alias", "are_same", "checksum", "size_in_bytes"]
+from ..aliases import alias
+
+__all__ = ["are_same", "checksum", "size_in_bytes"]
 
 _COLUMNS = 1021  # a prime, so that rows do not line up with those of a feature map
 _INTEGER_OF_SIZE = {1: "uint8", 2: "int16"}
-
-
-def alias(tensor: Any) -> Any:
-    """Another tensor on the same memory. Paddle empties the one that it is handed, and `detach` would share that fate."""
-    import paddle
-
-    other = paddle.Tensor()
-    other.get_tensor()._share_data_with(tensor.get_tensor())
-    return other
 
 
 def size_in_bytes(tensor: Any) -> int:

@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ..diagnose.runs import load_run
-    from ..report.runs import run_page
+    from ..diagnose.runs import load_attempts
+    from ..report.attempts import attempts_page
     from .output import emit
 
-    run = load_run(Path(args.log_dir))
-    return emit(run_page(run), args, [rank.path for rank in run.ranks])
+    attempts = load_attempts(Path(args.log_dir))
+    return emit(attempts_page(attempts), args, [rank.path for run in attempts for rank in run.ranks])

@@ -8,7 +8,7 @@ import os
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import psutil
@@ -21,7 +21,7 @@ from ..terms import Code, DeviceKind, RunState, Series, Severity
 from .deaths import process_vanished
 from .evidence import Evidence
 
-__all__ = ["Run", "evidence_of_record", "load_run", "logged_record"]
+__all__ = ["Run", "evidence_of_record", "load_attempts", "load_run", "logged_record"]
 
 _SILENCE = 120  # seconds without a line, after which a process on another machine is taken for dead
 _START_TIME_ERROR = 2  # seconds by which the start time of a process can be off
@@ -53,7 +53,15 @@ class Run:
 
 
 def load_run(location: Path) -> Run:
-    """The newest run in a folder (or in its `memsafe/`), or the run that a given file belongs to."""
+    """The last of `load_attempts`."""
+    return load_attempts(location)[-1]
+
+
+def load_attempts(location: Path) -> list[Run]:
+    """The newest run in a folder (or in its `memsafe/`), or the run that a given file belongs to.
+
+    It has several attempts only if `run --restarts` started it again. The first comes first.
+    """
     if not location.exists():
         raise MemSafeError(f"{location}: no such folder or file")
     folder = location if location.is_dir() else location.parent
@@ -70,10 +78,25 @@ def load_run(location: Path) -> Run:
         raise MemSafeError(refusals[0] if refusals else f"{location} holds no records (*.jsonl)")
     else:
         chosen = max(headers, key=lambda path: headers[path].time)
+    attempts = [_load_launch(path, headers) for path in _one_of_each_attempt(chosen, headers)]
+    notes = [Finding(Code.BAD_RECORD, Severity.WARNING, text, "Move that file out of the folder.") for text in refusals]
+    other_files = len(headers) - sum(len(attempt.ranks) for attempt in attempts)
+    return [*attempts[:-1], replace(attempts[-1], other_files=other_files, notes=notes + attempts[-1].notes)]
+
+
+def _one_of_each_attempt(chosen: Path, headers: dict[Path, Header]) -> list[Path]:
+    run_id = headers[chosen].run_id
+    by_time = sorted(headers, key=lambda path: headers[path].time)
+    newest = {headers[path].attempt: path for path in by_time if run_id and headers[path].run_id == run_id}
+    newest[headers[chosen].attempt] = chosen
+    return [newest[attempt] for attempt in sorted(newest)]
+
+
+def _load_launch(chosen: Path, headers: dict[Path, Header]) -> Run:
     ranks = _ranks_of_launch(chosen, headers)
     for rank in ranks:
         _decide_if_killed(rank)
-    notes = [Finding(Code.BAD_RECORD, Severity.WARNING, text, "Move that file out of the folder.") for text in refusals]
+    notes = []
     expected, present = int(headers[chosen].ranks), {rank.header.rank for rank in ranks}
     absent = (number for number in range(expected) if number not in present)
     missing = list(itertools.islice(absent, _MAX_MISSING_NAMED)) if len(ranks) < expected else []
@@ -81,7 +104,7 @@ def load_run(location: Path) -> Run:
         message = f"This run had {expected} ranks. The record of rank {', '.join(map(str, missing))} is missing."
         fix = "Copy the records of the other machines into this folder. If a rank died as it started, read its log."
         notes.append(Finding(Code.BAD_RECORD, Severity.WARNING, message, fix))
-    return Run(ranks, len(headers) - len(ranks), notes, missing)
+    return Run(ranks, 0, notes, missing)
 
 
 def logged_record(path: str, log_folder: Path) -> Record | None:
@@ -109,7 +132,7 @@ def _ranks_of_launch(chosen: Path, headers: dict[Path, Header]) -> list[Record]:
     same_job = {
         path: header
         for path, header in headers.items()
-        if (header.job, header.ranks) == (first.header.job, first.header.ranks)
+        if (header.job, header.ranks, header.attempt) == (first.header.job, first.header.ranks, first.header.attempt)
     }
     rival_starts = [header.pid_started for header in same_job.values() if header.rank == first.header.rank]
     by_number = {first.header.rank: first}

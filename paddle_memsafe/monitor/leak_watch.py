@@ -26,6 +26,8 @@ __all__ = ["Inspector", "LeakWatch"]
 
 _EVALUATION = re.compile(r"eval|val|test", re.I)  # phases in which a metric keeps its results until the end
 _FEW_STEPS_LEFT = 500
+_LAST_STEPS = 50
+_LAST_SHARE = 0.1  # of what the process holds. Saving a checkpoint takes memory too
 _THREATENING_SHARE = 0.2  # of all the memory that was left when the growth began
 _PROVING_STEPS = 5000  # of growth, in a loop that has no epochs to compare
 _LIVE_GRAPH = MIB // 4  # a step. A graph that has been through its backward pass keeps less
@@ -116,6 +118,16 @@ class LeakWatch:
                 self._report(case, step_seconds, is_sure)
         findings, self._findings = self._findings, []
         return findings
+
+    def room_if_near_end(self, transient: Sizes) -> int | None:
+        """The bytes left, if growth will soon use them up. `transient` is what a step needs for a moment."""
+        recent = [detector.recent for detector in self._detectors.values() if detector.recent]
+        for growth in [*(case.growth for case in self._cases.values()), *recent]:
+            room = self._inspector.room_for(growth.series)
+            margin = max(_LAST_STEPS * growth.per_step, _LAST_SHARE * growth.level)
+            if room is not None and room - transient.get(growth.series, 0) < margin:
+                return room
+        return None
 
     def finish(self, step_seconds: float = 0) -> list[Finding]:
         """The loop has ended. Growth that lasted to its end, with no epoch left that could clear it, is a leak."""

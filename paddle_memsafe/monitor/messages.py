@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Union
 
@@ -12,6 +13,11 @@ from ..shortages import Shortage
 from ..terms import DeviceKind, Guard, RunState, SampleName
 
 __all__ = [
+    "AskedToStop",
+    "BestModelSaved",
+    "CheckpointBegun",
+    "CheckpointMessage",
+    "CheckpointSaved",
     "GuardActed",
     "GuardedCodeLoaded",
     "InputCapped",
@@ -24,6 +30,9 @@ __all__ = [
     "RecordStarted",
     "SampleReplaced",
     "SettingsChosen",
+    "TrainingBegun",
+    "TrainingEnded",
+    "UncaughtError",
     "UncaughtShortage",
     "Unprotected",
     "WorkerDied",
@@ -83,6 +92,55 @@ class UncaughtShortage:
     shortage: Shortage
     traceback: str
     setup: Setup
+
+
+# From the script to the supervisor, for `--restarts`.
+
+
+@dataclass(frozen=True)
+class UncaughtError:
+    """Any error that ends a process's main thread."""
+
+    pid: int
+    is_shortage: bool
+
+
+@dataclass(frozen=True)
+class AskedToStop:
+    """The script is about to answer Ctrl-C or SIGTERM with a SIGKILL of its own."""
+
+
+@dataclass(frozen=True)
+class TrainingBegun:
+    pid: int
+
+
+@dataclass(frozen=True)
+class TrainingEnded:
+    """In any way that the process could see, so not by a kill."""
+
+    pid: int
+
+
+@dataclass(frozen=True)
+class CheckpointBegun:
+    """Whatever was saved at this path is not whole any more."""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class CheckpointSaved:
+    training: str
+    path: str
+    epochs: int
+    """How many were finished."""
+
+
+@dataclass(frozen=True)
+class BestModelSaved:
+    training: str
+    metrics: Mapping[str, float]
 
 
 # From a loader to the loop that it feeds. If no loop is recorded, the supervisor takes them.
@@ -147,7 +205,13 @@ class SampleReplaced:
 
 
 LoaderMessage = Union[GuardActed, LoaderFinding, LoaderSpike, WorkerDied]
+CheckpointMessage = Union[CheckpointBegun, CheckpointSaved, BestModelSaved]
 Message = Union[
+    UncaughtError,
+    AskedToStop,
+    TrainingBegun,
+    TrainingEnded,
+    CheckpointMessage,
     GuardedCodeLoaded,
     SettingsChosen,
     RecordStarted,

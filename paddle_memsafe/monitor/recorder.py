@@ -105,6 +105,8 @@ class Recorder:
         self._finding_cards = threading.Lock()
         self._cards_in_use: set[int] = set()
         self._nvml = NvmlGroup({})
+        self.room_near_end: int | None = None
+        """The bytes that are left, once a leak has nearly filled the memory. None until then."""
         self._stepped_at = 0.0
         self._analysed_at = 0.0
         self._scalars_written_at = 0.0
@@ -340,6 +342,8 @@ class Recorder:
         seconds, file_bytes = now - self._analysed_at, self._steps.file_bytes()
         for finding in self._analyzer.analyse(boundaries, seconds, worker_bytes, file_bytes):
             self.journal.report(finding)
+        transient = {series: max(sizes.get(series, 0) for _, sizes, _, _ in boundaries) for series in boundaries[-1][1]}
+        self.room_near_end = self._analyzer.leaks.room_if_near_end(transient)
         write_scalars = self.scalar_writer
         if write_scalars and now - self._scalars_written_at >= 1:
             self._scalars_written_at = now

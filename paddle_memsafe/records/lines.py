@@ -18,6 +18,7 @@ from ..shell import Shell, own_shell
 from ..terms import Container, RunState, SampleName, Sizes, Term
 
 __all__ = [
+    "ATTEMPT_VARIABLE",
     "COMMAND_VARIABLE",
     "SUPERVISOR",
     "TOOL",
@@ -38,6 +39,8 @@ SUPERVISOR = "supervisor"
 """The `source` of a record that `run` wrote from outside the script."""
 COMMAND_VARIABLE = "PADDLE_MEMSAFE_COMMAND"
 """Set for every process that `run` supervises. It holds the user's command."""
+ATTEMPT_VARIABLE = "PADDLE_MEMSAFE_ATTEMPT"
+"""Set under `run --restarts`, as `RUN_ID:ATTEMPT`."""
 # The variables that hold the rank, the number of ranks, and the two parts of a launch's address.
 _PADDLE_LAUNCH = ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM", "PADDLE_TRAINER_ENDPOINTS", "PADDLE_MASTER")
 _TORCH_LAUNCH = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
@@ -76,12 +79,16 @@ class Header:
     container: Container | None = None
     supervised: bool = False
     """Whether `run` was watching. It then ends the record of a script that is killed, unless it is killed too."""
+    run_id: str = ""
+    """The same for all attempts of one `run --restarts`. Empty without that flag."""
+    attempt: int = 1
 
     @classmethod
     def of(cls, process: psutil.Process, source: str, started: float, command: Sequence[str]) -> Header:
         """The rank is read from the variables that Paddle's launcher sets, or else PyTorch's."""
         is_paddle = "PADDLE_TRAINER_ID" in os.environ or "TORCHELASTIC_RUN_ID" not in os.environ
         rank, ranks, *address = (os.environ.get(name, "") for name in (_PADDLE_LAUNCH if is_paddle else _TORCH_LAUNCH))
+        run_id, _, attempt = os.environ.get(ATTEMPT_VARIABLE, "").partition(":")
         return cls(
             time=started,
             source=source,
@@ -95,6 +102,8 @@ class Header:
             shell=own_shell(),
             container=_own_container(),
             supervised=source == SUPERVISOR or COMMAND_VARIABLE in os.environ,
+            run_id=run_id,
+            attempt=int(attempt or 1),
         )
 
     def to_json(self) -> dict[str, Any]:

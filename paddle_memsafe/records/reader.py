@@ -89,6 +89,8 @@ def read_header(path: Path) -> Header:
         shell=next((shell for shell in Shell if shell == line.get("shell")), Shell.POSIX),
         container=next((container for container in Container if container == line.get("container")), None),
         supervised=bool(line.get("supervised")),
+        run_id=str(line.get("run_id") or ""),
+        attempt=line["attempt"] if isinstance(line.get("attempt"), int) else 1,
         **numbers,
     )
 

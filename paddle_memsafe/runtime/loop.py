@@ -79,6 +79,8 @@ class Loop:
         """Shared by the loops that watch the same steps side by side."""
         self.end_if_abandoned: Callable[[], None] = lambda: None
         """An owner that cannot see every exception sets this. It is called before another loop begins."""
+        self.before_step: Callable[[], None] = lambda: None
+        """Called between two steps, when no update of the weights is under way."""
         self._source = source
         self._runtime = current()
         self._own_recorder: Recorder | None = None
@@ -111,6 +113,7 @@ class Loop:
         self._begin_step(phase, epoch, sample, shape)
 
     def _begin_step(self, phase: str, epoch: int | None, sample: Any = None, shape: Any = None) -> None:
+        self.before_step()
         if self._is_no_grad_due:
             self._is_no_grad_due = False
             apply_no_grad({})

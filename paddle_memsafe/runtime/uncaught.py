@@ -17,7 +17,7 @@ from types import TracebackType
 from typing import Any
 
 from ..monitor.channel import Channel
-from ..monitor.messages import UncaughtShortage
+from ..monitor.messages import UncaughtError, UncaughtShortage
 from ..shortages import is_first_sighting, shortage_behind
 from .core import current
 from .patching import Patch
@@ -56,6 +56,8 @@ def _send_from_main_thread(error: BaseException | None) -> None:
         for loop in current().loops.innermost():  # an open loop knows the step and the sample
             loop.explain(error)
         send_shortage(error)
+        with suppress(MemoryError):
+            Channel.shared().send(UncaughtError(os.getpid(), shortage_behind(error) is not None))
 
 
 def send_shortage(error: BaseException | None, pid: int | None = None) -> None:

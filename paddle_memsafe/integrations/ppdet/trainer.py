@@ -17,8 +17,8 @@ from ...scan.config import Tagged
 from ...terms import Phase, Series
 from ..paddle.recompute import recompute_in
 from ..preflight import preflight
+from . import rescue
 from .oversize import guard_model, log_tally
-from .rescue import saving_on_shortage
 
 __all__ = ["PATCHES", "attach"]
 
@@ -108,8 +108,8 @@ def _run_watched(name: str, method: Callable[..., Any], trainer: Any, /, *args: 
                     frontends.ppdet, _plain(cfg), "ppdet", [Phase.TRAIN, Phase.EVAL] if validates else [Phase.TRAIN]
                 )
             with ExitStack() as stack:
-                if name == "train":
-                    stack.enter_context(saving_on_shortage(trainer, loop))
+                if name == "train" and settings().enable:
+                    stack.enter_context(rescue.rescuing(trainer, loop))
                 elif name == "predict" and is_on("paste"):  # stock has gradients on, and so holds every activation
                     stack.enter_context(paddle.no_grad())
                 result = method(*args, **kwargs)
@@ -151,6 +151,7 @@ def _write_scalars(writer: Any, sizes: Mapping[Series, float], step: int) -> Non
 _MODULE = "ppdet.engine.trainer"
 _PROTECTS = "the memsafe block of the config, and the record of the run"
 PATCHES = [
+    *rescue.PATCHES,
     Patch(_MODULE, "Trainer.__init__", "self cfg ...", _init, _PROTECTS),
     Patch(_MODULE, "Trainer._init_callbacks", "self", _init_callbacks, _PROTECTS),
     *(

@@ -5,19 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-import traceback
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
+from ...monitor.channel import Channel
+from ...monitor.messages import AskedToStop
 from ...runtime import Patch, current, is_on, settings
 from ...runtime.layers import ConfigBlock
 from ...scan import frontends
-from ...shortages import shortage_of
 from ...terms import Phase, Series
 from ..paddle.recompute import recompute_in
 from ..preflight import preflight
-from . import loading, oversize
-from .rescue import save_training
+from ..rescue import running_rescue
+from . import loading, oversize, rescue
 from .run import configure, ocr_run
 
 __all__ = ["PATCHES"]
@@ -78,13 +79,10 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             preflight(frontends.ppocr, dict(config), "ppocr", [Phase.TRAIN, Phase.EVAL], datasets)
             if is_on("recompute"):
                 recompute_in(roots["model"])
-            return stock(**arguments)
-    except Exception as error:
-        if error is run.failed_evaluation:
-            save_training(stock, arguments, error)
-        raise
+            with rescue.OcrRescue(stock, arguments, loop).guarding() if settings().enable else nullcontext():
+                return stock(**arguments)
     finally:
-        run.phase = run.training_config = run.epoch = run.failed_evaluation = None
+        run.phase = run.training_config = run.epoch = None
 
 
 def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -101,10 +99,9 @@ def _eval(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     try:
         with run.loop.running(run.save_dir, {"model": model}, run.position):
             metric = stock(**arguments)
-    except Exception as error:
-        if outer_phase is Phase.TRAIN and shortage_of(error):
-            traceback.clear_frames(error.__traceback__)  # frees the failed step's tensors
-            run.failed_evaluation = error
+    except Exception:
+        if isinstance(training := running_rescue(), rescue.OcrRescue):
+            training.has_failed_in_evaluation = True
         raise
     finally:
         run.phase = outer_phase
@@ -151,6 +148,7 @@ def _write_scalars(writer: Any, sizes: Mapping[Series, float], step: int) -> Non
 
 def _term_mp(stock: Callable[..., None], *args: Any) -> None:
     """Stock answers Ctrl-C with SIGKILL to its whole group, which would look like the kernel's doing."""
+    Channel.shared().send(AskedToStop())
     current().loops.end_all(KeyboardInterrupt())
     stock(*args)
 
@@ -165,6 +163,7 @@ PATCHES = [
         ("eval", "model valid_dataloader post_process_class eval_class ...", _eval, "PaddleOCR's evaluation"),
     )
 ] + [
+    *rescue.PATCHES,
     Patch("ppocr.data", "build_dataloader", "config mode ...", _build_dataloader, "epoch numbers in the record"),
     Patch("ppocr.utils.utility", "get_image_file_list", "img_file ...", _image_files, "file names in inference"),
     Patch("ppocr.data", "term_mp", "sig_num frame", _term_mp, "telling Ctrl-C from a kill", optional=True),

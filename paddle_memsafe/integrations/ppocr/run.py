@@ -39,8 +39,6 @@ class OcrRun(threading.local):
         """The samples that the loader has already scaled down, by name."""
         self.cap_scale: tuple[float, float] | None = None
         """By how much the network's last input was scaled down. The post-processing takes it."""
-        self.failed_evaluation: BaseException | None = None
-        """The out-of-memory error that is on its way from `eval` to `train`."""
         self._own_loop = Loop("PaddleOCR")
         self._channel: Channel | None = None
 

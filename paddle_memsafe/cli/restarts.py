@@ -1,0 +1,155 @@
+"""`run --restarts`: follows each attempt's messages, and decides whether and from where the script starts again."""
+
+from __future__ import annotations
+
+import os
+import signal
+import uuid
+from contextlib import suppress
+
+import psutil
+
+from ..log import log
+from ..monitor import messages
+from ..monitor.channel import Channel
+from ..monitor.resuming import ResumePoint, resume_environment
+from ..records.lines import ATTEMPT_VARIABLE
+from ..sizes import counted
+from ..terms import Term
+
+__all__ = ["Attempt", "Restarts"]
+
+_SIGKILL = 9
+_CRASHES = [getattr(signal, name, 0) for name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")]
+# How a launcher or a shell passes on that a signal ended its child.
+_CRASH_STATUSES = {status for number in _CRASHES if number for status in (128 + number, 256 - number)}
+
+
+class Cause(Term):
+    MEMORY = "ran out of memory"
+    KILL = "was killed"
+    OTHER = "ended for another reason"
+
+
+class Attempt:
+    """One start of the script. The first failure counts, since one rank's failure makes the others fail too."""
+
+    def __init__(self, pid: int, channel: Channel) -> None:
+        self.checkpoint_news: list[messages.CheckpointMessage] = []
+        self._pid = pid
+        self._channel = Channel(channel.folder)
+        self._first_cause: Cause | None = None
+        self._was_stopped = False
+        self._has_trained = {pid}
+        self._in_training: set[int] = set()
+
+    def tick(self) -> None:
+        gone = {pid for pid in self._in_training - {self._pid} if not _is_running(pid)}
+        causes = [self._take(message) for message in self._channel.receive()]
+        if gone & self._in_training:  # it ended without a word
+            causes.insert(0, Cause.KILL)
+        self._first_cause = self._first_cause or next(filter(None, causes), None)
+
+    def cause(self, status: int, killed_by: int, asked_to_stop: bool) -> Cause:
+        """Why it ended."""
+        self.tick()
+        self.tick()  # for a process that the first call has only just heard of
+        if not status or asked_to_stop or self._was_stopped or status in _CRASH_STATUSES:
+            return Cause.OTHER
+        if killed_by:
+            return (self._first_cause or Cause.KILL) if killed_by == _SIGKILL else Cause.OTHER
+        return self._first_cause or Cause.OTHER
+
+    def survivors(self) -> list[int]:
+        """The processes that still train, as when only their launcher was killed."""
+        return sorted(filter(_is_running, self._in_training - {self._pid}))
+
+    def _take(self, message: messages.Message) -> Cause | None:
+        if isinstance(message, (messages.CheckpointBegun, messages.CheckpointSaved, messages.BestModelSaved)):
+            self.checkpoint_news.append(message)
+        elif isinstance(message, messages.TrainingBegun):
+            self._has_trained.add(message.pid)
+            self._in_training.add(message.pid)
+        elif isinstance(message, (messages.TrainingEnded, messages.RecordEnded)):
+            self._in_training.discard(message.pid)
+        elif isinstance(message, messages.AskedToStop):
+            self._was_stopped = True
+        elif isinstance(message, messages.WorkerDied) and message.signal == _SIGKILL:
+            return Cause.KILL
+        elif isinstance(message, messages.UncaughtShortage) and message.pid in self._has_trained:
+            return Cause.MEMORY
+        elif isinstance(message, messages.UncaughtError) and message.pid in self._has_trained:
+            return Cause.MEMORY if message.is_shortage else Cause.OTHER
+        return None
+
+
+class Restarts:
+    """Knows only the checkpoints that this run's own processes have said were whole. No folder is searched."""
+
+    def __init__(self, allowed: int) -> None:
+        self._allowed = allowed
+        self._done = 0
+        self._run_id = uuid.uuid4().hex
+        self._whole: dict[str, messages.CheckpointSaved] = {}
+        """By path. The newest comes last."""
+        self._best: dict[str, messages.BestModelSaved] = {}
+        self._points: dict[str, ResumePoint] = {}
+        """By training, what the current attempt resumed from."""
+
+    def environment(self) -> dict[str, str]:
+        """For the next attempt."""
+        if not self._allowed:
+            return {}
+        return {ATTEMPT_VARIABLE: f"{self._run_id}:{self._done + 1}", **resume_environment(self._points)}
+
+    def should_follow(self, attempt: Attempt, cause: Cause) -> bool:
+        """Whether to start another attempt after this one. Logs the reason."""
+        if not self._allowed or cause is Cause.OTHER:
+            return False
+        points = self._newest_points(attempt)
+        if reason := self._reason_to_stop(attempt, points):
+            log.warning(f"the training {cause}, and is not restarted: {reason}")
+            return False
+        self._done, self._points = self._done + 1, points
+        point = list(points.values())[-1]
+        log.warning(
+            f"the training {cause}. Restart {self._done} of {self._allowed} resumes from {point.path}, "
+            f"after {counted(point.epochs, 'finished epoch')}"
+        )
+        return True
+
+    def _newest_points(self, attempt: Attempt) -> dict[str, ResumePoint]:
+        for message in attempt.checkpoint_news:
+            if isinstance(message, messages.BestModelSaved):
+                self._best[message.training] = message
+                continue
+            self._whole.pop(message.path, None)
+            if isinstance(message, messages.CheckpointSaved):
+                self._whole[message.path] = message
+        points = {}
+        for saved in self._whole.values():
+            if os.path.isfile(f"{saved.path}.pdparams"):
+                best = self._best.get(saved.training)
+                points[saved.training] = ResumePoint(saved.path, saved.epochs, best.metrics if best else {})
+        return points
+
+    def _reason_to_stop(self, attempt: Attempt, points: dict[str, ResumePoint]) -> str | None:
+        if survivors := attempt.survivors():
+            return f"process {', '.join(map(str, survivors))} of it is still running."
+        if not points:
+            return "this run has no whole checkpoint of PaddleDetection or PaddleOCR."
+        has_advanced = any(name in points and points[name].epochs > old.epochs for name, old in self._points.items())
+        if self._done and not has_advanced:
+            return (
+                "the last restart made no progress. A trainer resumes at the start of an epoch, and no further epoch "
+                "was finished and saved. Mend the cause, or make the epochs shorter."
+            )
+        if self._done == self._allowed:
+            return f"--restarts {self._allowed} is used up. The newest checkpoint is {list(points.values())[-1].path}"
+        return None
+
+
+def _is_running(pid: int) -> bool:
+    with suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    return False

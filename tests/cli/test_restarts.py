@@ -1,0 +1,81 @@
+"""When `run --restarts` starts a script again, and from where; and how SIGTERM is held back."""
+
+import os
+import signal
+
+import pytest
+
+from paddle_memsafe.cli.restarts import Attempt, Cause, Restarts
+from paddle_memsafe.monitor import messages as m
+from paddle_memsafe.monitor.channel import Channel
+from paddle_memsafe.monitor.resuming import resume_point
+from tests.support.process import python
+
+SCRIPT, RANK = os.getpid(), 2**22 + 1  # no process has the second
+
+
+def attempt_with(folder, *messages):
+    (folder / "messages").write_text("")
+    for message in messages:
+        Channel(folder).send(message)
+    return Attempt(SCRIPT, Channel(folder))
+
+
+@pytest.mark.parametrize(
+    ("messages", "ending", "cause"),
+    [
+        ([m.UncaughtError(SCRIPT, True)], (1, 0, False), Cause.MEMORY),
+        ([m.UncaughtError(SCRIPT, False)], (1, 0, False), Cause.OTHER),
+        ([], (137, 9, False), Cause.KILL),
+        ([], (137, 9, True), Cause.OTHER),
+        ([m.AskedToStop()], (137, 9, False), Cause.OTHER),
+        ([], (139, 11, False), Cause.OTHER),
+        ([m.TrainingBegun(RANK)], (247, 0, False), Cause.KILL),
+        ([m.TrainingBegun(RANK)], (245, 0, False), Cause.OTHER),
+        ([m.TrainingBegun(RANK), m.TrainingEnded(RANK), m.UncaughtError(RANK, False)], (1, 0, False), Cause.OTHER),
+    ],
+)
+def test_the_cause(tmp_path, messages, ending, cause):
+    assert attempt_with(tmp_path, *messages).cause(*ending) is cause
+
+
+def follows(restarts, folder, *messages):
+    attempt = attempt_with(folder, *messages)
+    return restarts.should_follow(attempt, attempt.cause(137, 9, False))
+
+
+def saved(folder, name, epochs):
+    (folder / f"{name}.pdparams").touch()
+    return m.CheckpointSaved("training", str(folder / name), epochs)
+
+
+def test_only_a_whole_checkpoint_of_this_run_is_chosen(tmp_path, monkeypatch):
+    first, latest, restarts = saved(tmp_path, "first", 1), saved(tmp_path, "latest", 2), Restarts(1)
+    assert not follows(restarts, tmp_path)
+    assert follows(restarts, tmp_path, first, latest, m.CheckpointBegun(latest.path))
+    for name, value in restarts.environment().items():
+        monkeypatch.setenv(name, value)
+    assert resume_point("training").path == first.path
+
+
+@pytest.mark.parametrize(("allowed", "epochs", "goes_on"), [(5, 2, True), (5, 1, False), (1, 2, False)])
+def test_a_restart_must_finish_an_epoch(tmp_path, allowed, epochs, goes_on):
+    restarts = Restarts(allowed)
+    assert follows(restarts, tmp_path, saved(tmp_path, "a", 1))
+    assert follows(restarts, tmp_path, saved(tmp_path, "b", epochs)) is goes_on
+
+
+STUCK = """
+import ctypes, os, threading
+from paddle_memsafe.runtime.sigterm import HeldSigterm
+libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+with HeldSigterm(lambda: print("released", flush=True), seconds=0.2).holding():
+    threading.Timer(0.2, os.kill, [os.getpid(), 15]).start()
+    libc.pthread_mutex_lock(mutex)
+    libc.pthread_mutex_lock(mutex)
+"""
+
+
+def test_sigterm_ends_a_process_that_is_stuck_outside_python():
+    run = python("-c", STUCK, timeout=30)
+    assert (run.status, run.out) == (-signal.SIGTERM, "released\n")

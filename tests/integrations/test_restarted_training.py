@@ -1,0 +1,76 @@
+"""The real trainers, leaking, killed and asked to stop, under `run --restarts`."""
+
+import pickle
+
+import pytest
+
+from paddle_memsafe.sizes import GIB
+from tests.support import det_project, ocr_project
+from tests.support.process import CLI, python
+from tests.support.reports import as_json
+from tests.support.shapes import write_shapes
+
+pytestmark = [pytest.mark.trainer, pytest.mark.slow]
+
+KILLED_WHILE_SAVING = """
+import os, det_tool, paddle
+stock = paddle.save
+def save(state, path):
+    if path.endswith("/1.pdopt") and not os.path.exists("killed"):
+        open("killed", "w").close()
+        os.kill(os.getpid(), 9)
+    stock(state, path)
+paddle.save = save
+det_tool.main()
+"""
+OCR_STEPS = """
+import itertools, os, resource, psutil, ocr_parts, ocr_tool
+stock, steps, held = ocr_parts.InkDetector.forward, itertools.count(1), []
+def forward(self, *args, **kwargs):
+    step = next(steps)
+    {}
+    return stock(self, *args, **kwargs)
+ocr_parts.InkDetector.forward = forward
+ocr_tool.main()
+"""
+LEAKS_FOR_300_STEPS = """if step == 2:
+        resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (600 << 20),) * 2)
+    held.append(b"x" * (2 << 20))
+    bytes(32 << 20)"""
+
+
+def run(folder, script, *args):
+    (folder / "s.py").write_text(script)
+    return python(*CLI, "run", "--restarts=2", "s.py", "train", "-c", "job.yml", *args, cwd=folder, cap=3 * GIB)
+
+
+def test_a_killed_training_finishes(tmp_path):
+    write_shapes(tmp_path / "data/train", [(64, 96)] * 4)
+    (tmp_path / "model.yml").write_text((det_project.SUPPORT / "tiny_mask_rcnn.yml").read_text())
+    det_project.write_config(tmp_path, tmp_path, weights="", snapshot_epoch=1, use_ema=True)
+    ended = run(tmp_path, KILLED_WHILE_SAVING, "-o", "epoch=4")
+    assert ended.result["steps"] == 4 * 2
+    assert "job/0, after 1 finished epoch" in ended.err
+    report = as_json("report", tmp_path / "out")
+    assert [attempt["state"] for attempt in report["attempts"]] == ["killed", "finished"]
+
+
+def test_a_leaking_training_finishes(tmp_path):
+    lengths = {"epoch_num": 20, "eval_batch_step": [0, 9999], "print_batch_step": 99}
+    ocr_project.write_config(tmp_path, train=[(64, 192)] * 40, net={"name": "InkDetector", "width": 2}, Global=lengths)
+    users = tmp_path / "out/memsafe_rescue.pdparams"
+    users.parent.mkdir()
+    users.write_text("the user's")
+    ended = run(tmp_path, OCR_STEPS.format(LEAKS_FOR_300_STEPS))
+    assert ended.status == 0, ended.err
+    for words in ("a leak has nearly filled", "memory ran out, but the training was saved", "Restart 1 of 2"):
+        assert words in ended.err
+    assert ("epoch: [20/20]" in ended.out, users.read_text()) == (True, "the user's")
+
+
+def test_sigterm_saves_and_is_not_restarted(tmp_path):
+    ocr_project.write_config(tmp_path)
+    ended = run(tmp_path, OCR_STEPS.format("step == 1 and os.kill(os.getpid(), 15)"))
+    assert (ended.status, "Restart" in ended.err) == (137, False), ended.err  # stock answers with SIGKILL
+    states = pickle.loads((tmp_path / "out/memsafe_rescue.states").read_bytes())
+    assert (states["epoch"], states["global_step"]) == (0, 1)

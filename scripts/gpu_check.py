@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 import paddle_memsafe
-from paddle_memsafe.sizes import GIB, format_bytes
+from paddle_memsafe.sizes import GIB, MIB, format_bytes
 from tests.support import simcard
 from tests.support.process import CLI, ROOT, SUPPORT, python
 from tests.support.reports import as_json, lines, only
@@ -92,6 +92,15 @@ class Checks:
         run = self.job("bands")
         return run.result < 1e-3 and "ran in bands" in run.err, f"differs from the whole run by {run.result:.1e}"
 
+    def offloading(self):
+        if self.device == "cpu":
+            raise Skipped("no GPU")
+        small = {"env": {"FLAGS_gpu_memory_limit_mb": "256"}, "card": min(self.card, 256 * MIB)}
+        stock = self.job("training", "--set", "offload=off").result
+        ours = self.python(*CLI, "run", WORKLOADS, self.framework, self.device, "training", **small).result
+        text = f"{format_bytes(ours['moved'])} moved a step, in {ours['seconds'] / stock['seconds']:.2f} times the time"
+        return ours["moved"] > 0 and ours["weights"] == stock["weights"], text
+
     def dry_run(self):
         require_paddledetection()
         write_shapes(self.folder / "data/train", [(256, 384)] * 24)
@@ -146,7 +155,7 @@ def main():
         print(f"\npaddle_memsafe {paddle_memsafe.__version__}, {framework} {about['version']}, {about['card']}\n")
         print("| Check | Result | Figures |\n|---|---|---|", flush=True)
         names = ["allocator_against_nvml", "leak", "no_grad_cures_it", "out_of_memory"]
-        for name in names + (["paste", "bands", "dry_run"] if framework == "paddle" else []):
+        for name in names + (["paste", "bands", "offloading", "dry_run"] if framework == "paddle" else []):
             result, figures = row(framework, where, name)
             print(f"| {name.replace('_', ' ')} | {result} | {figures.replace('|', '/')} |", flush=True)
             failed |= result == "FAILED"

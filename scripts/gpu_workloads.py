@@ -1,8 +1,10 @@
 """`gpu_workloads.py FRAMEWORK DEVICE NAME` runs one small job for `gpu_check.py`, and prints its figures as JSON."""
 
+import hashlib
 import importlib
 import json
 import sys
+import time
 
 import numpy as np
 
@@ -100,6 +102,24 @@ def bands():
         whole = model(image).numpy()
         banded = paddle_memsafe.protect(model, oversize="band", budget="400MiB")(image).numpy()
     return float(np.abs(banded - whole).max() / np.ptp(whole))
+
+
+def training():
+    """Three steps whose activations take 512 MiB. Its operators give the same bits in every run."""
+    from paddle_memsafe.integrations.paddle.offload import last_step
+
+    framework.seed(0)
+    nn, seconds = framework.nn, []
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(64, 64), nn.Tanh()) for _ in range(32)))
+    optimizer = framework.optimizer.SGD(0.01, parameters=model.parameters())
+    for _ in range(3):
+        began = time.perf_counter()
+        model(framework.rand([1 << 16, 64])).mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+        weights = b"".join(each.numpy().tobytes() for each in model.parameters())  # which waits for the card
+        seconds.append(time.perf_counter() - began)
+    return {"weights": hashlib.sha256(weights).hexdigest(), "seconds": min(seconds), "moved": last_step().moved}
 
 
 if __name__ == "__main__":

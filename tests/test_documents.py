@@ -115,4 +115,4 @@ def test_every_public_name_is_documented():
 @pytest.mark.card
 def test_the_gpu_check_in_rehearsal():
     run = python("-m", "scripts.gpu_check", "--simulated", cwd=ROOT)
-    assert (run.status, run.out.count("| ok |")) == (0, 7), run.out + run.err
+    assert (run.status, run.out.count("| ok |")) == (0, 8), run.out + run.err

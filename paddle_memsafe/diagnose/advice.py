@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 
-from ..terms import Phase, Protection
+from ..terms import DeviceKind, Phase, Protection
 from .evidence import Evidence
 from .frames import Program, is_recognising
 from .reruns import (
@@ -117,8 +117,10 @@ def smaller_batch(evidence: Evidence) -> str:
     if not evidence.in_guarded_trainer:
         return choices(lower_batch(evidence), with_amp(evidence))
     kept = f"a batch of {evidence.batch_size}" if evidence.batch_size else "the batch"
+    is_on_card = evidence.shortage.device is DeviceKind.GPU
+    offloading = with_guard(evidence, Protection.OFFLOAD) if is_on_card else None
     return choices(
-        offer(f"To keep {kept}, with the same weights", with_guard(evidence, Protection.RECOMPUTE)),
+        offer(f"To keep {kept}, with the same weights", offloading or with_guard(evidence, Protection.RECOMPUTE)),
         lower_batch(evidence),
         with_amp(evidence),
         f"To measure the largest batch that fits: {dry_run(evidence)}",

@@ -30,7 +30,7 @@ _SAME_IN_PADDLEX = {
     "Train.loader.batch_size_per_card": "Train.batch_size",
     "Train.sampler.first_bs": "Train.batch_size",
 }
-_VALUE_OF_GUARD = {"paste": "rle", "oversize": "auto", "targets": "bounded", "recompute": "true"}
+_VALUE_OF_GUARD = {"paste": "rle", "oversize": "auto", "targets": "bounded", "recompute": "true", "offload": "auto"}
 # PaddleOCR's models that are neither text detectors nor recognisers.
 _UNGUARDED_OCR_MODEL = re.compile(
     r"infer_(e2e|table|kie\w*|sr)\.py|configs/(e2e|table|kie|sr)/|/(e2e|table)_\w*head\.py"
@@ -58,9 +58,8 @@ def with_guard(evidence: Evidence, guard: Protection) -> str | None:
         if setup.settings.get(key) == _VALUE_OF_GUARD[key]:
             return None
         is_there = guard in setup.guards_in_place or guard in setup.guards_off
-        if (
-            evidence.live and not is_there and guard is not Protection.RECOMPUTE
-        ):  # which is installed only when it is on
+        is_installed_only_when_on = guard in (Protection.RECOMPUTE, Protection.OFFLOAD)
+        if evidence.live and not is_there and not is_installed_only_when_on:
             return None
     return with_setting(evidence, key, _VALUE_OF_GUARD[key])
 

@@ -1,0 +1,67 @@
+"""Offloading on the simulated card: stock's weights, on a card where stock fails."""
+
+import re
+
+import pytest
+
+from paddle_memsafe.sizes import GIB, MIB
+from tests.support import det_project
+from tests.support.process import CLI, SUPPORT, python
+from tests.support.reports import as_json
+
+pytestmark = [pytest.mark.card, pytest.mark.slow]
+JOBS = SUPPORT / "offload_jobs.py"
+SMALL = 24 * MIB
+MOVING = ["plain", "in place", "dropout", "views", "PyLayer", "own hooks", "crowded", "recompute"]
+OTHERS = ["retained", "fits", "outlier", "overwritten", "interrupted"]
+
+
+def test_offloading(tmp_path):
+    assert (
+        "memory on simcard:0"
+        in python(*CLI, "run", "--set", "offload=off", JOBS, "plain", cwd=tmp_path, card=SMALL).err
+    )
+    stock = python(JOBS, *MOVING, *OTHERS, cwd=tmp_path, card=GIB).result
+    run = python(*CLI, "run", JOBS, *MOVING, *OTHERS, cwd=tmp_path, card=SMALL, timeout=200)
+    ours = run.result
+    assert {name: job["result"] for name, job in ours.items()} == {name: job["result"] for name, job in stock.items()}
+    assert [name for name in MOVING if not all(ours[name]["moved"])] == []
+    assert ours["overwritten"]["result"] == ["RuntimeError", True]
+    assert ours["fits"]["moved"] == [0, 0]
+    assert list(map(bool, ours["outlier"]["moved"])) == [False, False, True, False, False]
+    assert max(ours["plain"]["moved"]) < 30 * 3 * MIB  # each block saves three maps of 1 MiB
+    assert sum("wait in host memory" in line for line in run.said) == 1
+
+
+IN_A_CONTAINER = """
+import sys, paddle, paddle_memsafe, offload_jobs
+from paddle_memsafe.probes import host, readings
+def limit(self):
+    used = paddle.framework.core.host_memory_stat_current_value("Allocated", 0)
+    return readings.MemoryLimit(40 << 20, (40 << 20) - used, readings.LimitKind.CONTAINER)
+host.HostMemory.limit = limit
+paddle_memsafe.enable()
+offload_jobs.train()
+"""
+
+
+def test_a_full_host_gives_a_clear_error(tmp_path):
+    run = python("-c", IN_A_CONTAINER, cwd=tmp_path, card=SMALL, timeout=100)
+    moved = re.search(
+        r"MemoryError: This step fits neither the card nor the host: (\S+) MiB.* container's limit", run.err
+    )
+    assert (run.status, 30 < float(moved[1]) <= 36) == (1, True)
+
+
+def test_paddledetection_with_its_averages(project, tmp_path):
+    def train(card, **options):
+        return det_project.run_tool(tmp_path, "train", card=card, **options)
+
+    data = {"dataset_dir": str(project / "data/train"), "sample_num": 24}
+    changes = {"TrainDataset": data, "TrainReader": {"batch_size": 12}, "epoch": 1, "use_ema": True, "use_gpu": True}
+    det_project.write_config(project, tmp_path, **changes)
+    assert "memory on simcard:0" in train(60 * MIB, protected=False).err
+    assert train(60 * MIB).result["weights"] == train(GIB, protected=False).result["weights"]
+    (rank,) = as_json("report", tmp_path / "out")["ranks"]
+    assert [use["count"] for use in rank["guards"] if use["guard"] == "offloaded"] == [2]
+    assert "offload" in rank["guards_in_place"]

@@ -54,7 +54,9 @@ class Attempt:
         """Why it ended."""
         self.tick()
         self.tick()  # for a process that the first call has only just heard of
-        if not status or asked_to_stop or self._was_stopped or status in _CRASH_STATUSES:
+        # A rank aborts when another has gone, and the launcher gives the status of the lowest rank that failed.
+        is_echo = status == 256 - signal.SIGABRT and len(self._in_training) > 1
+        if not status or asked_to_stop or self._was_stopped or (status in _CRASH_STATUSES and not is_echo):
             return Cause.OTHER
         if killed_by:
             return (self._first_cause or Cause.KILL) if killed_by == _SIGKILL else Cause.OTHER

@@ -31,6 +31,8 @@ def attempt_with(folder, *messages):
         ([m.AskedToStop()], (137, 9, False), Cause.OTHER),
         ([], (139, 11, False), Cause.OTHER),
         ([m.TrainingBegun(RANK)], (247, 0, False), Cause.KILL),
+        ([m.TrainingBegun(RANK), m.TrainingBegun(RANK + 1)], (250, 0, False), Cause.KILL),
+        ([m.TrainingBegun(RANK)], (250, 0, False), Cause.OTHER),
         ([m.TrainingBegun(RANK)], (245, 0, False), Cause.OTHER),
         ([m.TrainingBegun(RANK), m.TrainingEnded(RANK), m.UncaughtError(RANK, False)], (1, 0, False), Cause.OTHER),
     ],

@@ -23,9 +23,10 @@ def attempts_page(attempts: Sequence[Run]) -> Page:
     if restarts < 1:
         return last
     earlier = [_survived(finding, _number(run)) for run in attempts[:-1] for finding in run.findings]
-    verdict = f"After {counted(restarts, 'restart')}: {last.verdict}"
+    verdict = f"The run had {counted(restarts, 'restart')}."
     if codes := dict.fromkeys(finding.code for finding in earlier if finding.severity != Severity.INFO):
         verdict += f" Found in earlier attempts: {', '.join(codes)}."
+    verdict += f" In the last attempt: {last.verdict}"
     facts = [(f"Attempt {_number(run)}", _summary(run)) for run in attempts]
     charts = [
         replace(chart, title=f"{chart.title}, attempt {_number(run)}")

@@ -105,12 +105,13 @@ class Training:
         return python(*launcher, *self.words, *options, cwd=self.folder, card=card, env=QUICK_HEAP)
 
     def trains(self, batch, card):
-        run = self.run([*CLI, "run", "--set", "monitor=false", "--set", "preflight=off"], batch, card)
+        settings = ["--set", "monitor=false", "--set", "preflight=off", "--set", "offload=off"]
+        run = self.run([*CLI, "run", *settings], batch, card)
         assert run.status == 0 or "memory on simcard" in run.err + run.out, run.err[-3000:]
         return run.status == 0
 
     def compare(self, card):
-        run = self.run([*CLI, "dry-run", "--json", "-"], 2, card)
+        run = self.run([*CLI, "dry-run", "--json", "-", "--set", "offload=off"], 2, card)
         assert run.status < 2, run.err[-3000:]
         output = json.loads(run.out)
         given, budget = output["train"]["largest_batch_size"], output["budget"]

@@ -15,14 +15,16 @@ from ..settings import Oversize
 from ..sizes import format_bytes
 from ..terms import Code, DeviceKind, Severity
 from .commands import RunCommand
-from .measurements import EvalCase, Measurements
+from .measurements import EvalCase, Measurements, OffloadedStep
 
 __all__ = ["diagnose_dry_run", "handling_in"]
 
 
 def diagnose_dry_run(found: Measurements, command: RunCommand) -> list[Finding]:
     findings = []
-    if found.is_training_known and found.batch_size > found.largest_batch_size:
+    if found.offloaded and found.offloaded.step:
+        findings.append(_offload_finding(found, found.offloaded.step, command))
+    elif found.is_training_known and found.batch_size > found.largest_batch_size:
         findings.append(_batch_finding(found, command))
     elif found.is_training_known and found.batch_size > found.largest_batch_size_with_holes:
         findings.append(_heap_finding(found, command))
@@ -46,6 +48,23 @@ def _measure_again(found: Measurements, command: RunCommand) -> str:
     """The `dry-run` command, with the budget that this one was given."""
     budget = {"budget": found.budget_flag} if found.budget_flag else {}
     return replace(command, settings={**command.settings, **budget}).line("dry-run")
+
+
+def _offload_finding(found: Measurements, step: OffloadedStep, command: RunCommand) -> Finding:
+    message = (
+        f"The worst batch of {found.batch_size} fits by offloading, which gives the same weights: "
+        f"{format_bytes(step.moved)} of activations waited in host memory. "
+        f"Copying took {step.copy_seconds:.2f} s of the step's {step.seconds:.2f} s (measured)."
+    )
+    fix, details = "None is needed.", {}
+    seconds = found.recomputed.seconds.get(found.batch_size)
+    if seconds is not None and found.largest_recomputed_batch_size >= found.batch_size:
+        is_quicker = seconds < step.seconds
+        message += f" It also fits with recompute, which was {'quicker' if is_quicker else 'slower'}: {seconds:.2f} s."
+        if is_quicker:
+            fix = f"None is needed. For the quicker way: {_switched_on(found, command, 'recompute', 'true').line()}"
+            details = {"options": ["memsafe.recompute=true"]}
+    return Finding(Code.BATCH_TOO_LARGE, Severity.INFO, message, fix, None, found.train_peak, details)
 
 
 def _batch_finding(found: Measurements, command: RunCommand) -> Finding:
@@ -74,6 +93,10 @@ def _batch_advice(found: Measurements, command: RunCommand) -> tuple[str, str, d
         return "With targets=bounded, label assignment takes little. Measure again with it.", again, {}
     advice = f"The largest that fits is {largest}" if largest else "Not even one sample fits"
     advice += f", and {recomputed} with recompute, which gives the same weights." if recomputed > largest else "."
+    offloaded = found.offloaded.largest if found.offloaded else 0
+    if offloaded > largest:
+        advice += f" With offloading, a batch of {offloaded} has trained."
+        largest = offloaded
     variable = f"{MAP_LARGE_BLOCKS} " if found.is_budget_free_ram and found.heap_can_fragment else ""
     recomputing = _switched_on(found, command, "recompute", "true")
     if recomputed >= found.batch_size:

@@ -13,12 +13,23 @@ from ..costs import Network
 from ..settings import Settings
 from ..terms import DeviceKind, SampleName
 
-__all__ = ["PREFETCHED", "Curve", "EvalCase", "Measurements", "OversizeCover", "Point", "Stage"]
+__all__ = [
+    "PREFETCHED",
+    "Curve",
+    "EvalCase",
+    "Measurements",
+    "Offloaded",
+    "OffloadedStep",
+    "OversizeCover",
+    "Point",
+    "Stage",
+]
 
 
 class Stage(Enum):
     SAMPLES = auto()
     TRAINING = auto()
+    OFFLOADING = auto()
     RECOMPUTING = auto()
     EVALUATION = auto()
     DONE = auto()
@@ -38,6 +49,8 @@ class Curve:
     points: list[Point] = field(default_factory=list)
     ran_out_at: int | None = None
     """The smallest size at which memory really ran out, if it did."""
+    seconds: dict[int, float] = field(default_factory=dict)
+    """The time of a step, by batch size. Only trials on a card note it."""
 
     def add(self, point: Point) -> None:
         bisect.insort(self.points, point)
@@ -60,6 +73,28 @@ class Curve:
             fits = bool(self.points) and self.at(middle) + extra(middle) <= budget
             low, high = (middle, high) if fits else (low, middle - 1)
         return low
+
+
+class OffloadedStep(NamedTuple):
+    moved: int
+    """Bytes that waited in host memory."""
+    copy_seconds: float
+    seconds: float
+
+
+@dataclass
+class Offloaded:
+    """What the trials with offloading have shown."""
+
+    largest: int
+    """The largest batch that is known to train."""
+    ran_out_at: int | None = None
+    step: OffloadedStep | None = None
+    """On the worst batch of the user's size, if that trains only with offloading."""
+
+    @property
+    def is_lower_bound(self) -> bool:
+        return self.ran_out_at != self.largest + 1
 
 
 class OversizeCover(NamedTuple):
@@ -107,6 +142,8 @@ class Measurements:
     """By batch size, with every batch padded to the worst shape, and without the batches that wait."""
     recomputed: Curve = field(default_factory=Curve)
     """The same with `recompute`. It is measured if that is off, and the batch does not fit."""
+    offloaded: Offloaded | None = None
+    """None if offloading was not measured. Every other figure is with nothing moved."""
     settings: Settings = field(default_factory=Settings)
     """Those of the command."""
     learning_rates: Mapping[str, float | list[float]] = field(default_factory=dict)

@@ -30,6 +30,11 @@ def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequenc
     train = {"batch_size": found.batch_size, "peak": found.train_peak, "largest_batch_size": largest}
     data: dict[str, Any] = {"device": found.device, "budget": found.budget, "eval": None}
     data["train"] = {**train, "measured": found.is_train_peak_measured, "points": found.train.points}
+    offloaded = found.offloaded
+    data["train"]["largest_batch_size_offloaded"] = offloaded.largest if offloaded else None
+    if offloaded:
+        step = offloaded.step._asdict() if offloaded.step else None
+        data["train"]["offloading"] = {"is_lower_bound": offloaded.is_lower_bound, "step": step}
     if found.recomputed.points:
         data["train"]["largest_batch_size_with_recompute"] = found.largest_recomputed_batch_size
     if case:
@@ -43,11 +48,14 @@ def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequenc
     data["failure"] = found.failure
     verdict = _answer(found, findings)
     if found.is_training_known:
-        verdict += f". The largest batch that fits is {'at least ' * found.is_search_unfinished}{largest}"
+        fits = "fits with nothing moved" if offloaded and offloaded.largest > largest else "fits"
+        verdict += f". The largest batch that {fits} is {'at least ' * found.is_search_unfinished}{largest}"
         if largest > found.largest_batch_size_with_holes:
             verdict += f" with {MAP_LARGE_BLOCKS} set, and {found.largest_batch_size_with_holes} without"
         if found.train.points and largest > _FAR_BEYOND[found.device] * (measured := found.train.points[-1].size):
             verdict += f". That is a rough figure, since no batch above {measured} was measured"
+        if offloaded and offloaded.largest > largest:
+            verdict += f". With offloading it is {'at least ' * offloaded.is_lower_bound}{offloaded.largest}"
     else:
         data["train"].update(peak=None, largest_batch_size=None)
     verdict += f". Not measured: {'; '.join(gaps)}." if gaps else "."
@@ -73,7 +81,9 @@ def _answer(found: Measurements, findings: Sequence[Finding]) -> str:
         return "The dry run could not finish"
     if Code.BATCH_TOO_LARGE in warned:
         return "It may not fit"
-    return "It fits only with an evaluation that is not exact" if Code.INPUT_TOO_LARGE in warned else "It fits"
+    if Code.INPUT_TOO_LARGE in warned:
+        return "It fits only with an evaluation that is not exact"
+    return "It fits by offloading, with the same weights" if found.offloaded and found.offloaded.step else "It fits"
 
 
 def _basis(is_measured: bool) -> str:

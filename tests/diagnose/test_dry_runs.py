@@ -4,7 +4,17 @@ import pytest
 
 from paddle_memsafe.costs import SERVER_DETECTOR
 from paddle_memsafe.diagnose.commands import RunCommand
-from paddle_memsafe.diagnose.measurements import Curve, EvalCase, Measurements, OversizeCover, Point, Stage
+from paddle_memsafe.diagnose.measurements import (
+    Curve,
+    EvalCase,
+    Measurements,
+    Offloaded,
+    OffloadedStep,
+    OversizeCover,
+    Point,
+    Stage,
+)
+from paddle_memsafe.integrations.dry_run.offloading import search_offloaded
 from paddle_memsafe.report.dry_runs import dry_run_page
 from paddle_memsafe.settings import Settings
 from paddle_memsafe.terms import DeviceKind
@@ -124,3 +134,45 @@ def test_a_card_promises_no_batch_that_was_not_tried():
     assert "is 8. That is a rough figure" in on_a_card(2).verdict
     assert "is at least 6." in on_a_card(2, stage=Stage.TRAINING, failure="KeyError").verdict
     assert "largest batch" not in on_a_card(7, stage=Stage.TRAINING, failure="KeyError").verdict
+
+
+def offloaded_page(offloaded, recompute_seconds=1.0):
+    """Of a batch of 12, where 8 fit with nothing moved and 20 with recompute."""
+    found = Measurements("PaddleOCR", DeviceKind.GPU, 12, ["size"], 1000, held=200, offloaded=offloaded)
+    found.train = Curve([Point(1, 300), Point(8, 1000)])
+    if recompute_seconds:
+        found.recomputed = Curve([Point(1, 240), Point(12, 680)], seconds={12: recompute_seconds})
+    return dry_run_page(found, RunCommand(["train.py"]))
+
+
+@pytest.mark.parametrize(("seconds", "word"), [(1.0, "quicker"), (3.0, "slower")])
+def test_a_batch_that_fits_by_offloading_is_compared_with_recompute(seconds, word):
+    result = offloaded_page(Offloaded(24, step=OffloadedStep(400, 0.5, 2.0)), seconds)
+    assert result.verdict == (
+        "It fits by offloading, with the same weights. The largest batch that fits with nothing moved is 8. "
+        "With offloading it is at least 24."
+    )
+    (finding,) = result.findings
+    assert finding.severity == "info" and f"recompute, which was {word}" in finding.message
+    assert ("recompute=true" in finding.fix) == (word == "quicker")
+
+
+def test_a_batch_too_large_even_for_offloading_is_lowered_to_one_that_trained():
+    result = offloaded_page(Offloaded(10, ran_out_at=11), recompute_seconds=None)
+    assert result.verdict.startswith("It does not fit") and result.verdict.endswith("With offloading it is 10.")
+    assert result.findings[0].fix.endswith("-o size=10")
+
+
+@pytest.mark.parametrize(
+    ("unmoved", "limit", "tried", "largest", "is_lower_bound"),
+    [
+        (8, 99, [12, 24], 24, True),
+        (8, 10, [12, 10, 11], 10, False),
+        (30, 99, [], 30, True),
+        (0, 0, [12, 6, 3, 1], 0, False),
+    ],
+)
+def test_the_search_for_an_offloaded_batch_is_short(unmoved, limit, tried, largest, is_lower_bound):
+    result, sizes = Offloaded(unmoved), []
+    search_offloaded(result, lambda size: sizes.append(size) or size <= limit, wanted=12, most=24)
+    assert (sizes, result.largest, result.is_lower_bound) == (tried, largest, is_lower_bound)

@@ -61,6 +61,10 @@ class Device:
     def is_budget_automatic(self) -> bool:
         return settings().budget == Budget()
 
+    @property
+    def is_budget_below_capacity(self) -> bool:
+        return not self.is_budget_automatic and allowance(self.memory, settings().budget).bytes < self.capacity()
+
     def budget(self) -> tuple[int, str]:
         """For everything on the device, weights included, and where that figure comes from."""
         allowed = allowance(self.memory, settings().budget)

@@ -25,6 +25,7 @@ from ...sizes import MIB
 from ...terms import DeviceKind
 from ..paddle.recompute import recompute_in
 from . import Progress, finish
+from .offloading import measure_offloading, offloading
 from .steps import Steps, bytes_in
 from .trials import GROWTH, Batches, Trials
 
@@ -34,6 +35,7 @@ FIRST_PIXELS = 16_000  # of an evaluation that is approached from below. Stock p
 _LARGEST_TO_FIND_A_SLOPE = 16  # a batch size
 _SAMPLES_LOOKED_AT = 16  # of a data set whose sizes are not known
 _NO_EVALUATION = "evaluation, since a training step ran out of memory"
+_NO_OFFLOADING = "offloading, which acts only when the card itself is short, and the budget is less than the card"
 _WITH_RECOMPUTE = ", with recompute"
 _LONGEST_ERROR = 300  # characters
 _ENOUGH_TO_EXTRAPOLATE = 400 * MIB  # of growth, after which a fixed cost no longer hides the slope
@@ -73,6 +75,7 @@ class Session:
         self._found = steps.found
         self._model = steps.model
         self._device = steps.device
+        self._tries_offloading = False
 
     @contextmanager
     def keeping_measurements(self) -> Iterator[None]:
@@ -82,7 +85,7 @@ class Session:
         try:
             yield
         except Exception as error:
-            if shortage_of(error) and found.stage in (Stage.TRAINING, Stage.RECOMPUTING):
+            if shortage_of(error) and found.stage in (Stage.TRAINING, Stage.OFFLOADING, Stage.RECOMPUTING):
                 if found.stage is Stage.TRAINING:
                     found.train.ran_out_at = max(1, self._steps.batch_size)
                 found.not_examined.append(_NO_EVALUATION)
@@ -106,11 +109,17 @@ class Session:
         if found.device is DeviceKind.CPU:
             map_large_blocks()  # so that holes do not stop the measuring
             self._device.fail_before_the_kernel_kills()
-        self._take_first_step()
+        elif found.settings.is_on("offload"):
+            self._tries_offloading = not self._device.is_budget_below_capacity
+            if not self._tries_offloading:
+                found.not_examined.append(_NO_OFFLOADING)
+        with offloading(self._tries_offloading):  # without it, even one sample may not fit
+            self._take_first_step()
         if found.device is DeviceKind.CPU:
             self._steps.run(self._measure_on_host(evaluations))
         else:
-            self._measure_on_card(evaluations)
+            with offloading(False):
+                self._measure_on_card(evaluations)
         found.stage = Stage.DONE
         finish(found)
 
@@ -146,6 +155,8 @@ class Session:
         trials.find_largest(found.train, Stage.TRAINING)
         peaks = [trials.try_as_in_an_epoch(batch, 1) for batch in self._singles()]
         found.single_peak = None if None in peaks else max(filter(None, peaks), default=None)
+        if self._tries_offloading:
+            measure_offloading(self._steps, self._batches, trials)
         if self._might_need_recompute:
             with self._recomputing():
                 trials.find_largest(found.recomputed, Stage.RECOMPUTING, _WITH_RECOMPUTE)
@@ -160,6 +171,9 @@ class Session:
 
         if found.train.points:
             self._steps.run(step_and_evaluate())
+        elif found.offloaded and found.offloaded.largest:
+            with offloading(True):
+                self._steps.run(step_and_evaluate())
         else:
             found.not_examined.append(_NO_EVALUATION)
 

@@ -52,6 +52,8 @@ class Steps:
         self.dataset = SimpleNamespace(need_reset=False, set_epoch=lambda epoch: None)
         self.batch_size = 0
         """That of the step that is running."""
+        self.seconds = 0.0
+        """The time of the last step that was measured."""
         self.found = found
         self.model = model
         self.device = Device()
@@ -96,7 +98,8 @@ class Steps:
         start = time.monotonic()
         with self.device.measuring() as peak:
             yield peak
-        log.info(f"dry-run:   {format_bytes(peak.bytes)}, in {time.monotonic() - start:.1f} s")
+        self.seconds = time.monotonic() - start
+        log.info(f"dry-run:   {format_bytes(peak.bytes)}, in {self.seconds:.1f} s")
 
     def start_afresh(self) -> None:
         """Free the gradients, the optimizer's state and the allocator's cache, as before a training's first step.

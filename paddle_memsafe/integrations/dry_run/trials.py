@@ -87,8 +87,13 @@ class Trials:
                     return peak
             return self.try_as_in_an_epoch(worst, size)
 
+        def timed_peak_of(size: int) -> int | None:
+            if (peak := peak_of(size)) is not None:
+                curve.seconds[size] = self._steps.seconds
+            return peak
+
         most = max(found.batch_size, min(found.samples, _LARGEST_TRIED))
-        search(curve, peak_of, found.largest_of, found.batch_size, most)
+        search(curve, timed_peak_of, found.largest_of, found.batch_size, most)
 
     def try_as_in_an_epoch(self, worst: Any, size: int) -> int | None:
         """The peak of a step on `worst`, without the batches that wait. None if memory ran out."""

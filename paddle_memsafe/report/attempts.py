@@ -28,11 +28,11 @@ def attempts_page(attempts: Sequence[Run]) -> Page:
         verdict += f" Found in earlier attempts: {', '.join(codes)}."
     verdict += f" In the last attempt: {last.verdict}"
     facts = [(f"Attempt {_number(run)}", _summary(run)) for run in attempts]
-    charts = [
-        replace(chart, title=f"{chart.title}, attempt {_number(run)}")
-        for run, page in zip(attempts, pages)
-        for chart in page.charts
-    ]
+    charts = []
+    for run, page in zip(attempts, pages):
+        for chart in page.charts:
+            marks = chart.marks if page is last else [(x, _survived(found, _number(run))) for x, found in chart.marks]
+            charts.append(replace(chart, title=f"{chart.title}, attempt {_number(run)}", marks=marks))
     data = {**last.data, "attempts": [{"attempt": _number(run), **page.data} for run, page in zip(attempts, pages)]}
     return Page(last.title, verdict, [*last.findings, *earlier], [*last.facts, *facts], charts, data)
 

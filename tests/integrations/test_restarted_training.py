@@ -53,6 +53,8 @@ def test_a_killed_training_finishes(tmp_path):
     assert "job/0, after 1 finished epoch" in ended.err
     report = as_json("report", tmp_path / "out")
     assert [attempt["state"] for attempt in report["attempts"]] == ["killed", "finished"]
+    python(*CLI, "report", "out", "--html", "page.html", cwd=tmp_path)
+    assert "Host memory, attempt 1" in (tmp_path / "page.html").read_text()
 
 
 def test_a_leaking_training_finishes(tmp_path):

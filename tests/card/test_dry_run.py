@@ -27,7 +27,7 @@ def test_the_largest_batch_on_a_plug_in_device_trains_and_the_next_does_not(tmp_
         words = ["tool.py", "train", "-c", "job.yml", "-o", f"Train.loader.batch_size_per_card={batch}"]
         return python(*launcher, *words, cwd=tmp_path, card=60 * MIB, env={"SIMCARD_AS_IS": "1"})
 
-    measured = run(20, *CLI, "dry-run", "--json", "-", "--budget", "1GiB")
+    measured = run(20, *CLI, "dry-run", "--json", "-", "--budget", "1GiB", "--set", "offload=off")
     assert measured.status == 1, measured.err[-3000:]
     output = json.loads(measured.out)
     largest = output["train"]["largest_batch_size"]

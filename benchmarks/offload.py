@@ -144,17 +144,23 @@ def train(folder, words, card, *settings, protected=True, **env):
 
 
 def on_a_fifth(name, folder):
+    """If a fifth is too little, which misses the target, the row shows the first larger share that is enough."""
     words = CASES[name](folder)
     stock = train(folder, words, LARGE, protected=False)
-    card = stock["reserved"] // 5
-    ours, stock_fails = train(folder, words, card), not train(folder, words, card, protected=False)
-    row = [name, format_bytes(stock["reserved"]), format_bytes(card), "fails" if stock_fails else "trains"]
+    for parts in (5, 4, 3):
+        card = stock["reserved"] // parts
+        if ours := train(folder, words, card):
+            break
+    stock_fails = not train(folder, words, card, protected=False)
+    row = [name, format_bytes(stock["reserved"]), f"1/{parts}", "fails" if stock_fails else "trains"]
     if not ours:
         return [*row, "fails", "", ""], False
     moved, is_same = ours["moved"] / (stock["allocated"] - card), ours["weights"] == stock["weights"]
     held = ours["host"] / ours["moved"]
     row += [f"{ours['steps']} steps, {'identical' if is_same else 'DIFFERENT'}", f"{moved:.2f}", f"{held:.2f}"]
-    return row, stock_fails and is_same and ours["steps"] >= STEPS and moved <= MOST_MOVED and held <= MOST_HELD
+    return row, parts == 5 and stock_fails and is_same and ours[
+        "steps"
+    ] >= STEPS and moved <= MOST_MOVED and held <= MOST_HELD
 
 
 def peers(folder):

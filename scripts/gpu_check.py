@@ -59,7 +59,7 @@ class Checks:
         )
 
     def leak(self):
-        self.job("leak")
+        self.job("leak", "--set", "offload=off")  # or it would go on in host memory
         report = as_json("report", self.folder / "memsafe")
         leak, failure, steps = only(report, "leak"), only(report, "oom"), report["ranks"][0]["steps"]["train"]
         findings = lines(self.folder / "memsafe", "finding")

@@ -37,6 +37,20 @@ def test_the_largest_batch_on_a_plug_in_device_trains_and_the_next_does_not(tmp_
     assert "memory on simcard:0" in run(int(largest / 0.85) + 1).err
 
 
+def test_a_batch_that_fits_only_by_offloading_is_no_error_and_trains(tmp_path):
+    write_shapes(tmp_path / "data/train", [(64, 96)] * 8)
+    options = ["-o", "use_gpu=true", "epoch=1", "TrainReader.batch_size=8"]
+    words = [det_project.TOOL, "train", "-c", SUPPORT / "tiny_mask_rcnn.yml", *options]
+    measured = python(*CLI, "dry-run", "--json", "-", *words, cwd=tmp_path, card=36 * MIB)
+    assert measured.status == 0, measured.out + measured.err[-3000:]
+    output = json.loads(measured.out)
+    train = output["train"]
+    assert train["largest_batch_size"] < train["largest_batch_size_offloaded"] == 8
+    assert train["offloading"]["step"]["moved"] > 0
+    assert output["verdict"].startswith("It fits by offloading")
+    assert python(*CLI, "run", *words, cwd=tmp_path, card=36 * MIB).status == 0
+
+
 def test_the_launchers_card_is_measured_and_the_optimizer_has_its_true_share(tmp_path):
     write_shapes(tmp_path / "data/train", [(64, 96)] * 2)
     launcher = ["-m", "paddle.distributed.launch", "--gpus", "1,0"]

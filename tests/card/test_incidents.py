@@ -84,7 +84,7 @@ print("RESULT", json.dumps(hashlib.sha256(head.score.weight.numpy()).hexdigest()
 def test_targets_that_keep_their_graphs(tmp_path):
     (tmp_path / "train.py").write_text(KEEPS_ITS_GRAPHS)
     small = 300 * MIB
-    assert ran_out_on_the_card(python("train.py", cwd=tmp_path, card=small))  # offloading leaves a leak where it is
+    assert ran_out_on_the_card(python(*CLI, "run", "--set", "offload=off", "train.py", cwd=tmp_path, card=small))
     report = as_json("report", tmp_path / "memsafe")
     leak, failure = only(report, "leak"), only(report, "oom")
     assert (leak["place"], leak["holder"], failure["cause"]) == ("GPU", "head.statistics[...]", "leak")

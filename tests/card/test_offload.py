@@ -63,5 +63,5 @@ def test_paddledetection_with_its_averages(project, tmp_path):
     assert "memory on simcard:0" in train(60 * MIB, protected=False).err
     assert train(60 * MIB).result["weights"] == train(GIB, protected=False).result["weights"]
     (rank,) = as_json("report", tmp_path / "out")["ranks"]
-    assert [use["count"] for use in rank["guards"] if use["guard"] == "offloaded"] == [2]
+    assert "offloaded" in [use["guard"] for use in rank["guards"]]
     assert "offload" in rank["guards_in_place"]

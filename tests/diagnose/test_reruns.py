@@ -48,7 +48,7 @@ def first_steps(typed):
 def test_an_option_joins_the_users_own(explained, options, merged):
     commands = commands_in(explained(first_steps(f"python tools/train.py -c job.yml {options}")))
     assert commands == [
-        f"paddle-memsafe run --set recompute=true tools/train.py -c job.yml {options}",
+        f"paddle-memsafe run --set offload=auto tools/train.py -c job.yml {options}",
         f"paddle-memsafe run tools/train.py -c job.yml {merged}",
         f"paddle-memsafe run tools/train.py -c job.yml {options} --amp",
         f"paddle-memsafe dry-run tools/train.py -c job.yml {options}",

@@ -158,9 +158,8 @@ def on_a_fifth(name, folder):
     moved, is_same = ours["moved"] / (stock["allocated"] - card), ours["weights"] == stock["weights"]
     held = ours["host"] / ours["moved"]
     row += [f"{ours['steps']} steps, {'identical' if is_same else 'DIFFERENT'}", f"{moved:.2f}", f"{held:.2f}"]
-    return row, parts == 5 and stock_fails and is_same and ours[
-        "steps"
-    ] >= STEPS and moved <= MOST_MOVED and held <= MOST_HELD
+    is_saved = parts == 5 and stock_fails and is_same and ours["steps"] >= STEPS
+    return row, is_saved and moved <= MOST_MOVED and held <= MOST_HELD
 
 
 def peers(folder):

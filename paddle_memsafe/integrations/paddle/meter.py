@@ -21,10 +21,10 @@ from ...runtime import Patch, current
 from ...runtime.rewiring import temporary_attr
 from ...terms import Series
 
-__all__ = ["Meter", "metering"]
+__all__ = ["ARITHMETIC", "Meter", "metering"]
 
 # Python calls these without telling the profiling hook, and frees their temporary operands straight afterwards.
-_OPERATORS = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv") for side in ("", "r")]
+ARITHMETIC = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv") for side in ("", "r")]
 _CONVOLUTIONS = ("conv2d", "depthwise_conv2d", "conv2d_transpose")
 
 
@@ -69,7 +69,7 @@ def metering(allocator: Allocator, series: Series) -> Iterator[Meter]:
             gc.disable()
             cleanup.callback(gc.enable)
         meter = Meter(allocator, series)
-        for name in _OPERATORS:
+        for name in ARITHMETIC:
             patch = Patch("paddle", name, "...", functools.partial(_operator, meter), "measuring")
             patcher.install_on(paddle.Tensor, patch)
             cleanup.callback(patcher.remove, patch)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from types import BuiltinFunctionType, MethodDescriptorType
 from typing import Any
 
+from ..meter import ARITHMETIC
 from .tracer import Tracer
 
 __all__ = ["intercepting"]
@@ -21,7 +22,6 @@ _READS_NO_VALUES = {
     *("is_contiguous", "is_dense", "is_dist", "is_selected_rows", "is_sparse", "is_sparse_coo", "is_sparse_csr"),
     *("contiguous", "stride"),  # a placeholder is contiguous already
 }
-_ARITHMETIC = {f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv") for side in ("", "r")}
 _MAKE_AN_ALIAS = ("__init__", "data")  # an alias of a placeholder would never be filled
 _Place = tuple[Any, str, Any, str]
 """An object, the name of its attribute, the function there, and the name by which the tracer knows that function."""
@@ -53,7 +53,7 @@ def _places() -> list[_Place]:
                 places.append((vars(module), name, value, prefix + name))
     for name, value in vars(paddle.Tensor).items():
         is_compiled = isinstance(value, MethodDescriptorType) and name not in _READS_NO_VALUES
-        if is_compiled or name in _ARITHMETIC or name in _MAKE_AN_ALIAS:
+        if is_compiled or name in ARITHMETIC or name in _MAKE_AN_ALIAS:
             places.append((paddle.Tensor, name, value, f"Tensor.{name}"))
     return places
 

@@ -46,13 +46,11 @@ class Hooks:
         self._pass = _Pass()
         self._is_lent = self._is_registered = False
         self._undo = ExitStack()
-        self._eager: Any = None
         self._register: Callable[..., None]
         self._reset: Callable[[], None]
 
     def bind(self, eager: Any) -> None:
         """Before Paddle's two functions are patched."""
-        self._eager = eager
         self._register, self._reset = eager.register_saved_tensors_hooks, eager.reset_saved_tensors_hooks
 
     def arm(self) -> None:

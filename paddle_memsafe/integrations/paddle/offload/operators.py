@@ -13,6 +13,7 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from ....runtime.rewiring import temporary_attr
+from ..meter import ARITHMETIC
 
 __all__ = ["wrap_operators"]
 
@@ -28,8 +29,7 @@ _PURE = frozenset(
     split split_with_num sqrt square squeeze stack strided_slice subtract sum swish take_along_axis tanh tile topk
     transpose unbind unfold unsqueeze where zeros zeros_like""".split()  # noqa: SIM905
 )
-_ARITHMETIC = [f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv") for side in ("", "r")]
-_METHODS = [*_ARITHMETIC, "__lt__", "__le__", "__gt__", "__ge__", "__matmul__", "__pow__"]
+_METHODS = [*ARITHMETIC, "__lt__", "__le__", "__gt__", "__ge__", "__matmul__", "__pow__"]
 _TRIES = 2
 
 OnError = Callable[[Exception, bool, bool], bool]

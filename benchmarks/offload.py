@@ -51,12 +51,12 @@ def ppyoloe(folder):
 
 def rt_detr(folder):
     layer = {"name": "TransformerLayer", "d_model": 32, "nhead": 4, "dim_feedforward": 64, "dropout": 0.0}
-    resize = {"BatchRandomResize": {"target_size": [160, 192], "random_size": True, "keep_ratio": False}}
+    resize = {"BatchRandomResize": {"target_size": [320, 352], "random_size": True, "keep_ratio": False}}
     boxes = [{"NormalizeBox": {}}, {"BboxXYXY2XYWH": {}}]
     parts = {"backbone": "CSPResNet", "neck": "HybridEncoder", "transformer": "RTDETRTransformer"}
     return detection(
         folder,
-        16,
+        4,
         architecture="DETR",
         hidden_dim=32,
         use_focal_loss=True,
@@ -81,20 +81,19 @@ def ocr(folder, words, keys, batch, line, edit):
 
 
 def detector(folder):
-    """PP-OCRv5's mobile detector, at two thirds of its width."""
+    """PP-OCRv5's mobile detector. Weights, gradients and momentum take 42 MiB, so the crops must be large."""
 
     def edit(config, checkout):
-        config["Architecture"]["Backbone"]["scale"] = 0.5
         config["Optimizer"] = {"name": "Momentum", "momentum": 0.9, "lr": {"name": "Const", "learning_rate": 0.001}}
         dry_run_card.without_evaluation(config)
-        crop = {"EastRandomCropData": {"size": [160, 160], "keep_ratio": True}}
+        crop = {"EastRandomCropData": {"size": [416, 416], "keep_ratio": True}}
         unseeded = {"IaaAugment", "CopyPaste"}
         transforms = [each for each in config["Train"]["dataset"]["transforms"] if unseeded.isdisjoint(each)]
         config["Train"]["dataset"]["transforms"] = [crop if each.keys() == crop.keys() else each for each in transforms]
 
     line = (ocr_project.write_pages(folder / "data", [(256, 256)]) / "labels.txt").read_text()
     words, keys = cases.ocr(folder, "det/PP-OCRv5/PP-OCRv5_mobile_det", edit, ["Train.loader.batch_size_per_card"])
-    return ocr(folder, [*words, "Global.use_gpu=true"], keys, 16, line, lambda train: None)
+    return ocr(folder, [*words, "Global.use_gpu=true"], keys, 8, line, lambda train: None)
 
 
 def recogniser(folder):

@@ -46,7 +46,7 @@ def misplaced_flags_hint(args: argparse.Namespace, command: RunCommand) -> str |
     if not moved:
         return None
     output_words = [word for flag, path in outputs.items() if path for word in (flag, path)]
-    line = RunCommand([*output_words, *kept], settings).line(args.command)
+    line = RunCommand([*output_words, *kept], settings, restarts=getattr(args, "restarts", 0)).line(args.command)
     return (
         f"words after the script go to the script, and so does {' and '.join(dict.fromkeys(moved))}. "
         f"If that was meant for paddle-memsafe, use:\n  {line}"

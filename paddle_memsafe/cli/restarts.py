@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 import uuid
+from collections.abc import Sequence
 from contextlib import suppress
 
 import psutil
@@ -20,9 +22,15 @@ from ..terms import Term
 __all__ = ["Attempt", "Restarts"]
 
 _SIGKILL = 9
-_CRASHES = [getattr(signal, name, 0) for name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL")]
-# How a launcher or a shell passes on that a signal ended its child.
-_CRASH_STATUSES = {status for number in _CRASHES if number for status in (128 + number, 256 - number)}
+_CRASHES = {
+    getattr(signal, name) for name in ("SIGSEGV", "SIGABRT", "SIGBUS", "SIGFPE", "SIGILL") if hasattr(signal, name)
+}
+_SECONDS_TO_SPREAD = 60  # a training that outlives a thread's lack of memory by this long has not ended of it
+
+
+def _passed_on(*numbers: int) -> set[int]:
+    """The statuses by which a shell or a script passes on that one of these signals ended its child."""
+    return {status for number in numbers for status in (128 + number, 256 - number)}
 
 
 class Cause(Term):
@@ -40,33 +48,41 @@ class Attempt:
         self._channel = Channel(channel.folder)
         self._first_cause: Cause | None = None
         self._was_stopped = False
+        self._shortage_time: float | None = None
+        """When a thread last ran out of memory. The main thread then fails with another error, or goes on."""
+        self._failed_ranks: Sequence[int] = ()
+        """Their exit statuses. What the other ranks say afterwards is the launcher's doing."""
         self._has_trained = {pid}
         self._in_training: set[int] = set()
 
     def tick(self) -> None:
-        gone = {pid for pid in self._in_training - {self._pid} if not _is_running(pid)}
-        causes = [self._take(message) for message in self._channel.receive()]
-        if gone & self._in_training:  # it ended without a word
-            causes.insert(0, Cause.KILL)
-        self._first_cause = self._first_cause or next(filter(None, causes), None)
+        for message in self._channel.receive():
+            self._follow(message)
+            if not self._failed_ranks:
+                self._note_failure(message)
 
     def cause(self, status: int, killed_by: int, asked_to_stop: bool) -> Cause:
-        """Why it ended."""
+        """Why it ended. A process that ended without a word may have crashed, so only a status shows a kill."""
         self.tick()
-        self.tick()  # for a process that the first call has only just heard of
-        # A rank aborts when another has gone, and the launcher gives the status of the lowest rank that failed.
-        is_echo = status == 256 - signal.SIGABRT and len(self._in_training) > 1
-        if not status or asked_to_stop or self._was_stopped or (status in _CRASH_STATUSES and not is_echo):
+        if not status or asked_to_stop or self._was_stopped:
             return Cause.OTHER
-        if killed_by:
-            return (self._first_cause or Cause.KILL) if killed_by == _SIGKILL else Cause.OTHER
-        return self._first_cause or Cause.OTHER
+        if self._failed_ranks:
+            signals = {-code for code in self._failed_ranks}
+            if signals & (_CRASHES - {signal.SIGABRT}):  # a rank aborts when another has gone
+                return Cause.OTHER
+            return Cause.KILL if _SIGKILL in signals else self._first_cause or Cause.OTHER
+        has_lost_a_child = bool(self._in_training - {self._pid})
+        if killed_by == _SIGKILL or (has_lost_a_child and status in _passed_on(_SIGKILL)):
+            return self._first_cause or Cause.KILL
+        if killed_by or status in _passed_on(*_CRASHES):
+            return Cause.OTHER
+        return self._first_cause or (Cause.MEMORY if self._has_just_run_short() else Cause.OTHER)
 
     def survivors(self) -> list[int]:
         """The processes that still train, as when only their launcher was killed."""
         return sorted(filter(_is_running, self._in_training - {self._pid}))
 
-    def _take(self, message: messages.Message) -> Cause | None:
+    def _follow(self, message: messages.Message) -> None:
         if isinstance(message, (messages.CheckpointBegun, messages.CheckpointSaved, messages.BestModelSaved)):
             self.checkpoint_news.append(message)
         elif isinstance(message, messages.TrainingBegun):
@@ -74,15 +90,22 @@ class Attempt:
             self._in_training.add(message.pid)
         elif isinstance(message, (messages.TrainingEnded, messages.RecordEnded)):
             self._in_training.discard(message.pid)
+
+    def _note_failure(self, message: messages.Message) -> None:
+        if isinstance(message, messages.RanksFailed):
+            self._failed_ranks = message.statuses
         elif isinstance(message, messages.AskedToStop):
             self._was_stopped = True
         elif isinstance(message, messages.WorkerDied) and message.signal == _SIGKILL:
-            return Cause.KILL
+            self._first_cause = self._first_cause or Cause.KILL
         elif isinstance(message, messages.UncaughtShortage) and message.pid in self._has_trained:
-            return Cause.MEMORY
+            self._shortage_time = time.monotonic()
         elif isinstance(message, messages.UncaughtError) and message.pid in self._has_trained:
-            return Cause.MEMORY if message.is_shortage else Cause.OTHER
-        return None
+            is_memory = message.is_shortage or self._has_just_run_short()
+            self._first_cause = self._first_cause or (Cause.MEMORY if is_memory else Cause.OTHER)
+
+    def _has_just_run_short(self) -> bool:
+        return self._shortage_time is not None and time.monotonic() - self._shortage_time < _SECONDS_TO_SPREAD
 
 
 class Restarts:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .flags import add_script
@@ -46,7 +47,8 @@ def main(args: argparse.Namespace) -> int:
     from .restarts import Restarts
     from .scripts import script_command, warn_of_misplaced_flags
 
-    command, restarts = with_own_card(script_command(args)), Restarts(args.restarts)
+    command = replace(with_own_card(script_command(args)), restarts=args.restarts)
+    restarts = Restarts(args.restarts)
     goes_on = True
     while goes_on:
         child, status, goes_on = _run_once(command, restarts)

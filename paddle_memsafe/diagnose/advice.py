@@ -17,11 +17,13 @@ from .reruns import (
     with_flags,
     with_guard,
     with_options,
+    with_restarts,
     with_setting,
 )
 
 __all__ = [
     "CHECK_THE_INSTALL",
+    "FIRST_STEPS",
     "FREE_THE_CARD",
     "choices",
     "dry_run",
@@ -30,6 +32,7 @@ __all__ = [
     "lower_batch",
     "offer",
     "record_next_run",
+    "restart_by_itself",
     "smaller_batch",
     "smaller_eval_batch",
     "smaller_input",
@@ -38,6 +41,8 @@ __all__ = [
 ]
 
 CHECK_THE_INSTALL = 'python -c "import paddle; paddle.utils.run_check()"'
+FIRST_STEPS = 20
+"""A training that fails by this step has not shown that an ordinary batch fits."""
 FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
 _DETECTOR_FRAME = re.compile(r"predict_det\.py|text_detection")
 _USUAL_SIDE = 960
@@ -89,6 +94,13 @@ def choices(*lines: str | None) -> str:
 
 def dry_run(evidence: Evidence) -> str:
     return command_of(evidence).line("dry-run")
+
+
+def restart_by_itself(evidence: Evidence) -> str | None:
+    """None for a training that fails in its first steps, since a restart would fail there again."""
+    if evidence.phase == Phase.TRAIN and evidence.steps_done is not None and evidence.steps_done <= FIRST_STEPS:
+        return None
+    return offer("To have the training resume by itself, once it has saved an epoch", with_restarts(evidence))
 
 
 def record_next_run(evidence: Evidence) -> str:

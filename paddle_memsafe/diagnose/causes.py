@@ -14,12 +14,14 @@ from ..sizes import GIB, MIB, format_bytes
 from ..terms import Cause, Code, DeviceKind, Phase, Protection, Refusal, Severity
 from .advice import (
     CHECK_THE_INSTALL,
+    FIRST_STEPS,
     FREE_THE_CARD,
     choices,
     dry_run,
     find_outliers,
     offer,
     record_next_run,
+    restart_by_itself,
     smaller_batch,
     smaller_eval_batch,
     smaller_input,
@@ -28,7 +30,7 @@ from .advice import (
 from .evidence import Evidence
 from .frames import Program, is_loading, is_recognising, is_saving, phase_in
 from .reruns import with_guard, with_setting
-from .suspects import FIRST_STEPS, rank_suspects
+from .suspects import rank_suspects
 from .system_tools import more_host_memory
 
 __all__ = ["Evidence", "explain_shortage"]
@@ -219,7 +221,7 @@ def _leak(evidence: Evidence) -> Verdict | None:
     return Verdict(
         Cause.LEAK,
         f"A leak of {rate} a step{holder} had used it up, so a smaller batch would only delay this.",
-        leak.fix,
+        choices(leak.fix, restart_by_itself(evidence)),
     )
 
 

@@ -33,6 +33,8 @@ class RunCommand:
     """The `NAME=VALUE` words before the program, such as the choice of a card."""
     shell: Shell = field(default_factory=own_shell)
     """The one in which it was typed."""
+    restarts: int = 0
+    """The value of `--restarts`."""
 
     def with_setting(self, key: str, value: str) -> str:
         """The line to paste. The new value takes the place of an earlier one, which would otherwise win."""
@@ -79,6 +81,8 @@ class RunCommand:
 
     def line(self, command: str = "run") -> str:
         flags = [word for name, chosen in self.settings.items() for word in ("--set", f"{name}={chosen}")]
+        if self.restarts and command == "run":
+            flags = ["--restarts", str(self.restarts), *flags]
         return self.shell.line(["paddle-memsafe", command, *flags, *self.words], self.variables)
 
 
@@ -119,11 +123,15 @@ def _parse_line(rest: str, was_protected: bool, shell: Shell) -> RunCommand | No
         words = list(lexer)
     except ValueError:
         return None
-    settings = {}
-    while words[:1] == ["-u"] or (words[:1] == ["--set"] and len(words) > 1):
-        if words.pop(0) == "--set":
-            key, _, value = words.pop(0).partition("=")
+    settings, restarts = {}, 0
+    while len(words) > 1 and (flag := words[0].partition("=")[0]) in ("-u", "--set", "--restarts"):
+        value = words.pop(0).partition("=")[2]
+        if flag == "--set":
+            key, _, value = (value or words.pop(0)).partition("=")
             settings[key] = value
+        elif flag == "--restarts":
+            value = value or words.pop(0)
+            restarts = int(value) if value.isdecimal() else 0
     script = next((index for index, word in enumerate(words) if word.endswith(".py")), None)
     if (
         script is None
@@ -131,4 +139,4 @@ def _parse_line(rest: str, was_protected: bool, shell: Shell) -> RunCommand | No
         or re.search(r"[$`]|%\w+%|\^$|\[[0-9/]{4}|Traceback| INFO", rest)
     ):
         return None
-    return RunCommand(words, settings, was_protected, shell=shell)
+    return RunCommand(words, settings, was_protected, shell=shell, restarts=restarts)

@@ -10,7 +10,7 @@ from ..findings import Finding
 from ..records.lines import Step
 from ..sizes import format_bytes
 from ..terms import Cause, Code, SampleName, Series, Severity
-from .advice import choices, find_outliers, offer, without_shared_memory
+from .advice import choices, find_outliers, offer, restart_by_itself, without_shared_memory
 from .evidence import Evidence
 from .last_sizes import describe_sizes, was_nearly_full
 from .suspects import rank_suspects
@@ -74,6 +74,7 @@ def worker_killed(
     if sizes:
         message += f" In its last seconds its memory went from {format_bytes(min(sizes))} to {format_bytes(sizes[-1])}."
     fix = f"Look for a huge image, or a polygon far outside its image: {find_outliers(evidence)}"
+    fix = choices(fix, restart_by_itself(evidence) if number == _SIGKILL else None)
     details = {"cause": Cause.WORKER_KILLED, "pid": pid, "signal": number, "oom_kills": oom_kills}
     message += _oom_counter_text(oom_kills)
     return Finding(Code.WORKER_KILLED, Severity.ERROR, message, fix, sample, sizes[-1] if sizes else None, details)
@@ -99,7 +100,9 @@ def process_killed(
     finding = Finding(Code.PROCESS_KILLED, Severity.ERROR, message, fix, sample, memory.get(Series.RSS), details)
     may_be_memory = number == _SIGKILL and oom_kills != 0
     # A log's reader adds the causes itself, after what else the log says.
-    return with_likely_causes(finding, evidence) if may_be_memory and evidence.live and not leak else finding
+    if may_be_memory and evidence.live and not leak:
+        finding = with_likely_causes(finding, evidence)
+    return replace(finding, fix=choices(finding.fix, restart_by_itself(evidence) if number == _SIGKILL else None))
 
 
 def process_vanished(
@@ -124,6 +127,7 @@ def process_vanished(
         more_host_memory(evidence) if is_full and not leak else None,
         # In a container the supervisor may well be killed with the script.
         None if was_supervised or evidence.container else "paddle-memsafe run records how a script ends.",
+        None if was_supervised or evidence.container else restart_by_itself(evidence),
     )
     cause = Cause.LEAK if leak and is_full is not False else Cause.PROCESS_KILLED
     return replace(finding, fix=fix, details={**finding.details, "cause": cause, "points_to_memory": bool(is_full)})

@@ -71,7 +71,9 @@ class Evidence:
         """What is known of a watched process before any error. For a kill, that is all. `words` are its `sys.argv`."""
         command = RunCommand(words) if words else None
         if setup:
-            typed = RunCommand(setup.typed, setup.typed_settings, variables=setup.typed_variables)
+            typed = RunCommand(
+                setup.typed, setup.typed_settings, variables=setup.typed_variables, restarts=setup.typed_restarts
+            )
             command = typed if setup.typed else None
         return cls(
             Shortage(DeviceKind.CPU),

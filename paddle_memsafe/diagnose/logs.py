@@ -11,7 +11,7 @@ from ..records.reader import Record
 from ..settings import Settings
 from ..shortages import Shortage, parse_shortage, shortage_places
 from ..terms import Code, DeviceKind, Phase, RunState, Severity
-from .advice import choices, find_outliers, record_next_run
+from .advice import choices, find_outliers, record_next_run, restart_by_itself
 from .causes import explain_shortage
 from .commands import RunCommand, launched_command
 from .crash_codes import Crash, last_crash_in
@@ -234,7 +234,7 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
         fix = f"Find the label: {find_outliers(evidence)}\n{record_next_run(evidence)}"
         return replace(death, message=message + _IN_DB, fix=choices(fix, proof))
     death = _with_suspects(replace(death, message=message), evidence)
-    return replace(death, fix=choices(death.fix, proof))
+    return replace(death, fix=choices(death.fix, proof, restart_by_itself(evidence)))
 
 
 def _stall(evidence: Evidence) -> Finding:

@@ -20,10 +20,12 @@ __all__ = [
     "with_flags",
     "with_guard",
     "with_options",
+    "with_restarts",
     "with_setting",
 ]
 
 CALLED_FROM_PYTHON = (Program.OCR_API, Program.OCR_PIPELINE, Program.PADDLEX_INFERENCE)
+_RESTARTS = 3
 _OPENMMLAB_FLAGS = ("--cfg-options",)
 _SAME_IN_PADDLEX = {
     "TrainReader.batch_size": "Train.batch_size",
@@ -97,6 +99,14 @@ def with_flags(evidence: Evidence, flags: Mapping[str, str]) -> str | None:
     for flag, values in flags.items():
         command = command.with_flag(flag, *values.split())
     return command.line()
+
+
+def with_restarts(evidence: Evidence) -> str | None:
+    """How to run a training again so that it resumes by itself. Only PaddleDetection's and PaddleOCR's can."""
+    command = command_of(evidence)
+    if command.restarts or _is_paddlex(command) or not (evidence.in_guarded_trainer and evidence.is_training_run):
+        return None
+    return replace(command, restarts=_RESTARTS).line()
 
 
 def command_of(evidence: Evidence) -> RunCommand:

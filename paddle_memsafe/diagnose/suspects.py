@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from ..findings import Suspect
 from ..terms import Cause, Phase
-from .advice import dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
+from .advice import FIRST_STEPS, dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
 from .evidence import Evidence
 from .frames import Program, is_in_loader, is_loading, is_saving
 from .system_tools import free_memory_tool, process_list_tool
 
-__all__ = ["FIRST_STEPS", "rank_suspects"]
+__all__ = ["rank_suspects"]
 
-FIRST_STEPS = 20
-"""A training that fails by this step has not shown that an ordinary batch fits."""
 _PADDLE_TRAINERS = (Program.DET_TRAINER, Program.OCR_TRAINER, Program.SEG)
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import glob
 import itertools
+import logging
 import os
 import re
-import tempfile
 import threading
 import traceback
 from abc import ABC, abstractmethod
@@ -16,15 +16,25 @@ from numbers import Real
 
 from ..log import log
 from ..monitor.channel import Channel
-from ..monitor.messages import BestModelSaved, CheckpointBegun, CheckpointSaved, TrainingBegun, TrainingEnded
+from ..monitor.messages import (
+    AskedToStop,
+    BestModelSaved,
+    CheckpointBegun,
+    CheckpointSaved,
+    TrainingBegun,
+    TrainingEnded,
+)
 from ..monitor.resuming import ResumePoint, resume_point
 from ..runtime import current
 from ..runtime.loop import Loop
 from ..runtime.sigterm import HeldSigterm
 from ..shortages import shortage_behind
+from .staging import move_files, scratch_in
 
-__all__ = ["Rescue", "running_rescue", "upcoming_resume_point"]
+__all__ = ["SILENT", "Rescue", "is_rescue_in", "running_rescue", "upcoming_resume_point"]
 
+SILENT = logging.Logger("silent", logging.CRITICAL)
+"""For a trainer's function that writes a rescue, which has a log line of its own."""
 _PREFIX = "memsafe_rescue"
 _CHANGES_WEIGHTS = re.compile(r"paddle\.(.*optimizer|amp\.grad_scaler)|ppdet\.optimizer|ppocr\..*ema$|paddleslim.*prun")
 """Modules that, if they fail, may have updated only some of the weights, or of their averages."""
@@ -51,6 +61,12 @@ def upcoming_resume_point(folder: str) -> ResumePoint | None:
     return resume_point(_next_training(folder))
 
 
+def is_rescue_in(folder: str, path: str) -> bool:
+    """Whether `path` is a rescue of a training that saved in `folder`, and whose best model is therefore there."""
+    parent, name = os.path.split(os.path.abspath(path))
+    return name.startswith(_PREFIX) and parent == os.path.abspath(folder)
+
+
 class Rescue(ABC):
     """Saves one training: when memory runs out, on SIGTERM, and when a leak has nearly filled the memory."""
 
@@ -61,7 +77,7 @@ class Rescue(ABC):
         self._training = _next_training(folder)
         self._rank = int(os.environ.get("PADDLE_TRAINER_ID") or 0)
         self._channel = Channel.shared()
-        self._sigterm = HeldSigterm(self._announce_end)
+        self._sigterm = HeldSigterm(lambda: self._channel.send(AskedToStop()), self._announce_end)
         self._last_leak_save: tuple[int, int] | None = None
         """The finished epochs and the room that was left then."""
 
@@ -111,7 +127,7 @@ class Rescue(ABC):
         self._channel.send(CheckpointSaved(self._training, path, epochs))
 
     def note_best(self, metrics: Mapping[str, object]) -> None:
-        """The trainer has saved its best model so far."""
+        """The metrics of the best model so far. Call it before that model's files take their names."""
         numbers = {key: float(value) for key, value in metrics.items() if isinstance(value, Real)}
         self._channel.send(BestModelSaved(self._training, numbers))
 
@@ -173,12 +189,9 @@ class Rescue(ABC):
         return next(path for path in paths if not os.path.lexists(path) and not glob.glob(f"{glob.escape(path)}.*"))
 
     def _write_whole(self, path: str, error: Exception | None) -> None:
-        """The weights get their name last, so a rescue that a kill cuts off cannot be loaded."""
-        os.makedirs(self._folder, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="memsafe_unfinished_", dir=self._folder) as scratch:
+        with scratch_in(self._folder, SILENT) as scratch:
             self.write(os.path.join(scratch, os.path.basename(path)), error)
-            for name in sorted(os.listdir(scratch), key=lambda name: name.endswith(".pdparams")):
-                os.rename(os.path.join(scratch, name), os.path.join(self._folder, name))
+            move_files(scratch, self._folder)
 
 
 def _interrupted_update(error: Exception) -> str | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Union
 
@@ -26,6 +26,7 @@ __all__ = [
     "LoaderSpike",
     "Message",
     "Origin",
+    "RanksFailed",
     "RecordEnded",
     "RecordStarted",
     "SampleReplaced",
@@ -107,7 +108,15 @@ class UncaughtError:
 
 @dataclass(frozen=True)
 class AskedToStop:
-    """The script is about to answer Ctrl-C or SIGTERM with a SIGKILL of its own."""
+    """A trainer has got Ctrl-C or SIGTERM. A SIGKILL may follow, from the trainer itself or from the sender."""
+
+
+@dataclass(frozen=True)
+class RanksFailed:
+    """Paddle's launcher has seen a failure, and is about to end the other ranks."""
+
+    statuses: Sequence[int]
+    """Of the ranks that have failed so far. A signal's number is negative."""
 
 
 @dataclass(frozen=True)
@@ -209,6 +218,7 @@ CheckpointMessage = Union[CheckpointBegun, CheckpointSaved, BestModelSaved]
 Message = Union[
     UncaughtError,
     AskedToStop,
+    RanksFailed,
     TrainingBegun,
     TrainingEnded,
     CheckpointMessage,

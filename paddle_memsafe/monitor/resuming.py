@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-__all__ = ["ResumePoint", "resume_environment", "resume_point"]
+__all__ = ["ResumePoint", "may_restart", "resume_environment", "resume_point"]
 
 _VARIABLE = "PADDLE_MEMSAFE_RESUME"
 
@@ -23,6 +23,11 @@ class ResumePoint(NamedTuple):
 
 def resume_environment(points: Mapping[str, ResumePoint]) -> dict[str, str]:
     return {_VARIABLE: json.dumps(points)}
+
+
+def may_restart() -> bool:
+    """Whether this process is part of a run under `--restarts`."""
+    return _VARIABLE in os.environ
 
 
 def resume_point(training: str) -> ResumePoint | None:

@@ -144,6 +144,7 @@ class Setup:
     typed_settings: Mapping[str, str] = field(default_factory=dict)
     """The `--set` values of `run`."""
     typed_variables: Sequence[str] = ()
+    typed_restarts: int = 0
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "typed": masked_words(self.typed)}
@@ -168,6 +169,7 @@ class Setup:
             list(map(str, line["typed"])),
             texts("typed_settings"),
             list(map(str, line["typed_variables"])),
+            int(line.get("typed_restarts", 0)),
         )
 
 

@@ -45,6 +45,7 @@ def setup_of(runtime: Runtime, settings: Settings | None = None) -> Setup:
         typed=list(command.words) if command else [],
         typed_settings=command.settings if command else {},
         typed_variables=list(command.variables) if command else [],
+        typed_restarts=command.restarts if command else 0,
     )
 
 

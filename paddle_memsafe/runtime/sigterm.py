@@ -23,13 +23,16 @@ class HeldSigterm:
     """Inside `holding`, SIGTERM only sets `is_pending`. `release` then lets it do what it would have done.
 
     A thread releases it if the main thread does not, as when that waits for another rank and runs no Python code.
-    `before_release` is called first, from either thread.
+    `before_release` is called first, from either thread. The second thread calls `on_arrival` as soon as the signal comes.
     """
 
-    def __init__(self, before_release: Callable[[], None], seconds: float = _SECONDS_TO_WAIT) -> None:
+    def __init__(
+        self, on_arrival: Callable[[], None], before_release: Callable[[], None], seconds: float = _SECONDS_TO_WAIT
+    ) -> None:
         self.is_pending = False
         self.is_saving = False
         """While this is set, the thread waits longer."""
+        self._on_arrival = on_arrival
         self._before_release = before_release
         self._seconds = seconds
         self._is_installed = self._is_overdue = False
@@ -100,6 +103,7 @@ class HeldSigterm:
             while (received := reader.recv(1)) != bytes([signal.SIGTERM]):
                 if received in (b"", bytes([_END_OF_WATCH])):
                     return
+        self._on_arrival()
         if self._released.wait(self._seconds) or (self.is_saving and self._released.wait(_SECONDS_TO_SAVE)):
             return
         if signal.getsignal(signal.SIGTERM) == self._note:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from paddle_memsafe.cli.restarts import Attempt, Cause, Restarts
 from paddle_memsafe.monitor import messages as m
 from paddle_memsafe.monitor.channel import Channel
 from paddle_memsafe.monitor.resuming import resume_point
-from tests.support.process import python
+from tests.support.process import CLI, python
 
 SCRIPT, RANK = os.getpid(), 2**22 + 1  # no process has the second
 
@@ -31,7 +32,14 @@ def attempt_with(folder, *messages):
         ([m.AskedToStop()], (137, 9, False), Cause.OTHER),
         ([], (139, 11, False), Cause.OTHER),
         ([m.TrainingBegun(RANK)], (247, 0, False), Cause.KILL),
-        ([m.TrainingBegun(RANK), m.TrainingBegun(RANK + 1)], (250, 0, False), Cause.KILL),
+        ([m.TrainingBegun(RANK)], (1, 0, False), Cause.OTHER),
+        ([m.TrainingBegun(RANK)], (15, 0, False), Cause.OTHER),
+        ([m.TrainingBegun(RANK), m.RanksFailed([-6, -9])], (250, 0, False), Cause.KILL),
+        ([m.TrainingBegun(RANK), m.RanksFailed([-11])], (247, 0, False), Cause.OTHER),
+        ([m.TrainingBegun(RANK), m.RanksFailed([3])], (247, 0, False), Cause.OTHER),
+        ([m.RanksFailed([-9]), m.AskedToStop()], (247, 0, False), Cause.KILL),
+        ([m.AskedToStop(), m.RanksFailed([-9])], (247, 0, False), Cause.OTHER),
+        ([m.TrainingBegun(RANK), m.UncaughtError(RANK, True), m.RanksFailed([-6, 1])], (250, 0, False), Cause.MEMORY),
         ([m.TrainingBegun(RANK)], (250, 0, False), Cause.OTHER),
         ([m.TrainingBegun(RANK)], (245, 0, False), Cause.OTHER),
         ([m.TrainingBegun(RANK), m.TrainingEnded(RANK), m.UncaughtError(RANK, False)], (1, 0, False), Cause.OTHER),
@@ -39,6 +47,44 @@ def attempt_with(folder, *messages):
 )
 def test_the_cause(tmp_path, messages, ending, cause):
     assert attempt_with(tmp_path, *messages).cause(*ending) is cause
+
+
+@pytest.mark.parametrize(("seconds", "cause"), [(1, Cause.MEMORY), (3600, Cause.OTHER)])
+def test_a_threads_shortage_explains_only_an_error_that_follows_soon(tmp_path, monkeypatch, seconds, cause):
+    attempt = attempt_with(tmp_path, m.UncaughtShortage(SCRIPT, None, "", None))
+    attempt.tick()
+    later = time.monotonic() + seconds
+    monkeypatch.setattr(time, "monotonic", lambda: later)
+    Channel(tmp_path).send(m.UncaughtError(SCRIPT, False))
+    assert attempt.cause(1, 0, False) is cause
+
+
+# The launcher must end rank 0 with SIGKILL, and gives that status as its own.
+RANKS = """
+import os, signal, time
+from paddle_memsafe.monitor import channel, messages, resuming
+send = channel.Channel.shared().send
+send(messages.TrainingBegun(os.getpid()))
+if os.environ["PADDLE_TRAINER_ID"] == "0":
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), 9))
+    send(messages.CheckpointSaved("training", os.path.abspath("saved"), 1))
+    open(f"{os.getppid()}.ready", "w").close()
+    time.sleep(60)
+while not os.path.exists(f"{os.getppid()}.ready"):
+    time.sleep(0.05)
+os._exit(3) if resuming.resume_point("training") else os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.trainer
+def test_a_killed_rank_is_restarted_and_a_crashed_one_is_not(tmp_path):
+    (tmp_path / "ranks.py").write_text(RANKS)
+    (tmp_path / "saved.pdparams").touch()
+    launch = ["-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--nproc_per_node", "2", "ranks.py"]
+    run = python(*CLI, "run", "--restarts=5", *launch, cwd=tmp_path, timeout=90)
+    decisions = [line for line in run.said if "the training was killed" in line]
+    assert run.status == 247, run.err
+    assert ["Restart 1 of 5" in line for line in decisions] == [True]
 
 
 def follows(restarts, folder, *messages):
@@ -71,7 +117,7 @@ STUCK = """
 import ctypes, os, threading
 from paddle_memsafe.runtime.sigterm import HeldSigterm
 libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(128)
-with HeldSigterm(lambda: print("released", flush=True), seconds=0.2).holding():
+with HeldSigterm(lambda: print("came"), lambda: print("released", flush=True), seconds=0.2).holding():
     threading.Timer(0.2, os.kill, [os.getpid(), 15]).start()
     libc.pthread_mutex_lock(mutex)
     libc.pthread_mutex_lock(mutex)
@@ -80,4 +126,4 @@ with HeldSigterm(lambda: print("released", flush=True), seconds=0.2).holding():
 
 def test_sigterm_ends_a_process_that_is_stuck_outside_python():
     run = python("-c", STUCK, timeout=30)
-    assert (run.status, run.out) == (-signal.SIGTERM, "released\n")
+    assert (run.status, run.out) == (-signal.SIGTERM, "came\nreleased\n")

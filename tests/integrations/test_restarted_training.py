@@ -21,7 +21,23 @@ def save(state, path):
         os.kill(os.getpid(), 9)
     stock(state, path)
 paddle.save = save
+det_tool.KeptMetric.get_results = lambda self: {"bbox": [0.1 if os.path.exists("killed") else 0.5]}
 det_tool.main()
+"""
+# Its first evaluation is its best. It is killed with the second epoch's `latest` half written.
+OCR_KILLED_WHILE_SAVING = """
+import os, ocr_parts, ocr_tool, paddle
+stock, saved = paddle.save, []
+def save(state, path):
+    saved.append(os.path.basename(path))
+    if saved.count("latest.pdparams") == 2 and not os.path.exists("killed"):
+        open(path, "w").close(), open("killed", "w").close()
+        os.kill(os.getpid(), 9)
+    stock(state, path)
+paddle.save = save
+ocr_parts.Hmean.main_indicator = "acc"
+ocr_parts.Hmean.get_metric = lambda self: {"acc": 0.1 if saved or os.path.exists("killed") else 0.5}
+ocr_tool.main()
 """
 OCR_STEPS = """
 import itertools, os, resource, psutil, ocr_parts, ocr_tool
@@ -47,14 +63,26 @@ def run(folder, script, *args):
 def test_a_killed_training_finishes(tmp_path):
     write_shapes(tmp_path / "data/train", [(64, 96)] * 4)
     (tmp_path / "model.yml").write_text((det_project.SUPPORT / "tiny_mask_rcnn.yml").read_text())
+    write_shapes(tmp_path / "data/val", [(64, 96)])
     det_project.write_config(tmp_path, tmp_path, weights="", snapshot_epoch=1, use_ema=True)
-    ended = run(tmp_path, KILLED_WHILE_SAVING, "-o", "epoch=4")
+    ended = run(tmp_path, KILLED_WHILE_SAVING, "--eval", "-o", "epoch=4")
+    assert pickle.loads((tmp_path / "out/job/best_model.pdopt").read_bytes())["last_epoch"] == 1
     assert ended.result["steps"] == 4 * 2
     assert "job/0, after 1 finished epoch" in ended.err
     report = as_json("report", tmp_path / "out")
     assert [attempt["state"] for attempt in report["attempts"]] == ["killed", "finished"]
     python(*CLI, "report", "out", "--html", "page.html", cwd=tmp_path)
     assert "Host memory, attempt 1" in (tmp_path / "page.html").read_text()
+
+
+def test_a_kill_in_a_save_costs_neither_the_last_checkpoint_nor_the_best_model(tmp_path):
+    ocr_project.write_config(tmp_path, Global={"eval_batch_step": [0, 2]})
+    ended = run(tmp_path, OCR_KILLED_WHILE_SAVING)
+    assert ended.status == 0, ended.err
+    assert "out/latest, after 1 finished epoch" in ended.err
+    assert "save model in out/latest" in ended.out
+    best = pickle.loads((tmp_path / "out/best_accuracy.states").read_bytes())
+    assert (best["epoch"], best["best_model_dict"]["acc"]) == (1, 0.5)
 
 
 def test_a_leaking_training_finishes(tmp_path):
@@ -65,7 +93,12 @@ def test_a_leaking_training_finishes(tmp_path):
     users.write_text("the user's")
     ended = run(tmp_path, OCR_STEPS.format(LEAKS_FOR_300_STEPS))
     assert ended.status == 0, ended.err
-    for words in ("a leak has nearly filled", "memory ran out, but the training was saved", "Restart 1 of 2"):
+    for words in (
+        "a leak has nearly filled",
+        "memory ran out, but the training was saved",
+        "Restart 1 of 2",
+        "run --restarts 2 s.py",
+    ):
         assert words in ended.err
     assert ("epoch: [20/20]" in ended.out, users.read_text()) == (True, "the user's")
 

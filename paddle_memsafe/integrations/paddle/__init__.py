@@ -9,13 +9,13 @@ from typing import Any
 from ...runtime import Patch, Runtime, current
 from ...runtime.core import Framework
 from ...runtime.no_grad import apply_no_grad, unresolved_names
-from . import hapi, loaders, offload, static
+from . import hapi, launch, loaders, offload, static
 
 __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
-    runtime.patcher.install([*hapi.PATCHES, *loaders.PATCHES, *static.PATCHES])
+    runtime.patcher.install([*hapi.PATCHES, *launch.PATCHES, *loaders.PATCHES, *static.PATCHES])
     runtime.frameworks["paddle"] = Framework(_layers_in, lambda: sys.modules["paddle"].no_grad(), offload.on_step)
     offload.install(runtime)
     if runtime.is_protecting and unresolved_names():

@@ -38,6 +38,8 @@ class Reporter:
         self._unrecorded: list[Finding] = []
         self._silenced_codes: set[str] = set()
         self._last_status = ""
+        self.is_status_final = False
+        """Set by code that changes settings for trials of its own, which are no news to the user."""
 
     def report(self, finding: Finding) -> None:
         """Log a finding, and put it in the record of the calling code's loop, or else in the next record."""
@@ -98,6 +100,6 @@ class Reporter:
 
     def status(self, line: str) -> None:
         """Log what is active, unless that is what was last logged."""
-        if line != self._last_status:
+        if line != self._last_status and not self.is_status_final:
             self._last_status = line
             log.info(line)

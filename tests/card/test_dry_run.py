@@ -62,3 +62,11 @@ def test_the_launchers_card_is_measured_and_the_optimizer_has_its_true_share(tmp
     )
     assert 54 * MIB < budget < 60 * MIB
     assert optimizer == pytest.approx(3 * weights, rel=0.05)  # gradients, and AdamW's two moments
+
+
+def test_trials_with_recompute_do_not_repeat_the_line_of_settings(tmp_path):
+    ocr_project.write_config(tmp_path, train=[(64, 192)] * 4, resize={"limit_side_len": 64}, net={"name": "GatedInk"})
+    options = ["-o", "Global.use_gpu=true", "Train.loader.batch_size_per_card=4"]
+    words = ["--set", "offload=off", ocr_project.TOOL, "train", "-c", "job.yml", *options]
+    run = python(*CLI, "dry-run", *words, cwd=tmp_path, card=30 * MIB)
+    assert ("with recompute" in run.err, run.err.count("active for")) == (True, 1), run.err

@@ -39,6 +39,31 @@ ocr_parts.Hmean.main_indicator = "acc"
 ocr_parts.Hmean.get_metric = lambda self: {"acc": 0.1 if saved or os.path.exists("killed") else 0.5}
 ocr_tool.main()
 """
+FAILS_AFTER_ITS_BEST = """
+import itertools, os, {tool}
+from {module} import {layer} as Layer
+stock, steps, is_resumed = Layer.forward, itertools.count(1), os.path.exists("failed")
+def forward(self, *args, **kwargs):
+    if self.training and next(steps) == 3 and not is_resumed:
+        open("failed", "w").close()
+        raise MemoryError
+    return stock(self, *args, **kwargs)
+Layer.forward, score = forward, 0.1 if is_resumed else 0.5
+{scoring}
+{tool}.main()
+"""
+DET_FAILS_AFTER_ITS_BEST = FAILS_AFTER_ITS_BEST.format(
+    tool="det_tool",
+    module="ppdet.modeling",
+    layer="FPN",
+    scoring="det_tool.KeptMetric.get_results = lambda self: {'bbox': [score]}",
+)
+OCR_FAILS_AFTER_ITS_BEST = FAILS_AFTER_ITS_BEST.format(
+    tool="ocr_tool",
+    module="ocr_parts",
+    layer="InkDetector",
+    scoring="from ocr_parts import Hmean; Hmean.main_indicator, Hmean.get_metric = 'acc', lambda self: {'acc': score}",
+)
 OCR_STEPS = """
 import itertools, os, resource, psutil, ocr_parts, ocr_tool
 stock, steps, held = ocr_parts.InkDetector.forward, itertools.count(1), []
@@ -60,11 +85,15 @@ def run(folder, script, *args):
     return python(*CLI, "run", "--restarts=2", "s.py", "train", "-c", "job.yml", *args, cwd=folder, cap=3 * GIB)
 
 
+def write_detection_project(folder):
+    write_shapes(folder / "data/train", [(64, 96)] * 4)
+    write_shapes(folder / "data/val", [(64, 96)])
+    (folder / "model.yml").write_text((det_project.SUPPORT / "tiny_mask_rcnn.yml").read_text())
+    det_project.write_config(folder, folder, weights="", snapshot_epoch=1, use_ema=True)
+
+
 def test_a_killed_training_finishes(tmp_path):
-    write_shapes(tmp_path / "data/train", [(64, 96)] * 4)
-    (tmp_path / "model.yml").write_text((det_project.SUPPORT / "tiny_mask_rcnn.yml").read_text())
-    write_shapes(tmp_path / "data/val", [(64, 96)])
-    det_project.write_config(tmp_path, tmp_path, weights="", snapshot_epoch=1, use_ema=True)
+    write_detection_project(tmp_path)
     ended = run(tmp_path, KILLED_WHILE_SAVING, "--eval", "-o", "epoch=4")
     assert pickle.loads((tmp_path / "out/job/best_model.pdopt").read_bytes())["last_epoch"] == 1
     assert ended.result["steps"] == 4 * 2
@@ -101,6 +130,25 @@ def test_a_leaking_training_finishes(tmp_path):
     ):
         assert words in ended.err
     assert ("epoch: [20/20]" in ended.out, users.read_text()) == (True, "the user's")
+
+
+def test_a_recogniser_that_is_resumed_by_hand_keeps_its_best_model(tmp_path):
+    ocr_project.write_config(tmp_path, Global={"eval_batch_step": [0, 2]})
+    (tmp_path / "s.py").write_text(OCR_FAILS_AFTER_ITS_BEST)
+    words = [*CLI, "run", "s.py", "train", "-c", "job.yml"]
+    assert "the training was saved" in python(*words, cwd=tmp_path).err
+    ended = python(*words, "-o", "Global.checkpoints=out/memsafe_rescue", cwd=tmp_path)
+    assert (ended.status, "cur metric, acc: 0.1" in ended.out) == (0, True), ended.err
+    assert pickle.loads((tmp_path / "out/best_accuracy.states").read_bytes())["best_model_dict"]["acc"] == 0.5
+
+
+def test_a_detector_that_is_resumed_by_hand_keeps_its_best_model(tmp_path):
+    write_detection_project(tmp_path)
+    (tmp_path / "s.py").write_text(DET_FAILS_AFTER_ITS_BEST)
+    words = [*CLI, "run", "s.py", "train", "-c", "job.yml", "--eval", "-o", "epoch=2"]
+    assert "the training was saved" in python(*words, cwd=tmp_path).err
+    assert python(*words, "--resume=out/job/memsafe_rescue", cwd=tmp_path).result["steps"] == 4
+    assert pickle.loads((tmp_path / "out/job/best_model.pdopt").read_bytes())["last_epoch"] == 1
 
 
 def test_sigterm_saves_and_is_not_restarted(tmp_path):

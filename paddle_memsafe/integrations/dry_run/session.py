@@ -145,6 +145,7 @@ class Session:
 
     @contextmanager
     def _recomputing(self) -> Iterator[None]:
+        current().reporter.is_status_final = True
         with current().layers.scope({"recompute": True}):
             recompute_in(self._model)
             yield

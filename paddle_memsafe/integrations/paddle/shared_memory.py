@@ -22,6 +22,7 @@ from ...log import log
 from ...probes.host import HostMemory
 from ...runtime import current
 from ...sizes import MIB, format_bytes
+from ..dense_tensors import dense_tensor_class
 
 __all__ = ["start_worker"]
 
@@ -37,15 +38,9 @@ def start_worker(users_function: Callable[[int], None] | None, worker_id: int) -
     """A `worker_init_fn`, once `users_function` is bound. It changes how this worker alone pickles tensors."""
     from paddle.incubate.multiprocessing import reductions
 
-    ForkingPickler.register(_tensor_class(), functools.partial(_reduce, reductions._reduce_lodtensor))
+    ForkingPickler.register(dense_tensor_class(), functools.partial(_reduce, reductions._reduce_lodtensor))
     if users_function:
         users_function(worker_id)
-
-
-def _tensor_class() -> Any:
-    from paddle.framework import core
-
-    return getattr(core, "DenseTensor", None) or core.LoDTensor
 
 
 def _reduce(stock: Callable[[Any], Any], tensor: Any) -> Any:
@@ -98,7 +93,7 @@ def _turn() -> Iterator[bool]:
 def _as_tensor(array: np.ndarray) -> Any:
     import paddle
 
-    tensor = _tensor_class()()
+    tensor = dense_tensor_class()()
     tensor.set(array, paddle.CPUPlace())
     return tensor
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ....guards.bands.rows import Disposable
 from ....shortages import shortage_of
+from ...dense_tensors import dense_tensor_class
 from .pieces import Piece
 from .program import Program, UnsupportedProgram
 from .roles import Role
@@ -118,6 +119,6 @@ def _tensor_over(values: np.ndarray) -> Any:
     """A tensor in the array's own memory."""
     from paddle.framework import core
 
-    tensor = core.DenseTensor() if hasattr(core, "DenseTensor") else core.LoDTensor()
+    tensor = dense_tensor_class()()
     tensor.set(values, core.CPUPlace(), True)
     return tensor

@@ -8,7 +8,7 @@ from types import ModuleType
 from ..log import warn_once
 from ..sizes import MIB
 from ..terms import DeviceKind, Series, Sizes
-from .cards import COUNTED_CARDS, CudaCard, PlugInCard, card_kind
+from .cards import COUNTED_CARDS, CudaCard, PlugInCard, allocations_held, card_kind
 
 __all__ = ["Allocator"]
 
@@ -110,7 +110,8 @@ class Allocator:
         """Give this card's idle memory back to its driver. That is only a help, so a failure must not end a call."""
         try:
             if self._card:
-                self._card.release_cache()
+                with allocations_held(self._paddle):
+                    self._card.release_cache()
         except Exception as error:
             problem = f"Paddle could not free its cache on {self.device_name} ({type(error).__name__})"
             warn_once(f"{problem}; the run goes on")

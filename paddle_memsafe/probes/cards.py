@@ -5,24 +5,45 @@ from __future__ import annotations
 import os
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 from ..log import warn_once
 from ..sizes import GIB, format_bytes
 from ..terms import DeviceKind
 
-__all__ = ["ASSUMED_CARD", "COUNTED_CARDS", "CudaCard", "PlugInCard", "card_kind", "card_named_in"]
+__all__ = ["ASSUMED_CARD", "COUNTED_CARDS", "CudaCard", "PlugInCard", "allocations_held", "card_kind", "card_named_in"]
 
 ASSUMED_CARD = 16 * GIB
 COUNTED_CARDS = 16  # Paddle keeps no count for a higher number
 _FAILED_CARD = re.compile(r"Out of memory error on (?:GPU |[a-z_]+:)(\d+)")
 _SELECTED = "FLAGS_selected_gpus"
+_LOCK_FLAG = "FLAGS_enable_auto_growth_allocator_add_lock"
 
 _changing_flag = threading.RLock()  # the flag belongs to the process
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_changing_flag.acquire, after_in_parent=_changing_flag.release, after_in_child=_changing_flag.release
     )
+
+
+@contextmanager
+def allocations_held(paddle: ModuleType) -> Iterator[None]:
+    """By default Paddle frees its cache with no lock, and crashes if another thread allocates meanwhile.
+
+    Paddle 2 has no flag for that lock.
+    """
+    flags = paddle.framework.core.globals()
+    if _LOCK_FLAG not in flags:
+        yield
+        return
+    with _changing_flag:
+        earlier, flags[_LOCK_FLAG] = flags[_LOCK_FLAG], True
+        try:
+            yield
+        finally:
+            flags[_LOCK_FLAG] = earlier
 
 
 def card_kind(paddle: ModuleType) -> str | None:

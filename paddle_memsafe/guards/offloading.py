@@ -123,12 +123,18 @@ class Offloader:
             self._just_saved.append(storage.key)
 
     def recover(self, requested: int, is_last_try: bool) -> bool:
-        """An allocation has failed. Returns whether anything was moved, so that it is worth trying again."""
+        """An allocation has failed. Returns whether it is worth trying again.
+
+        The first time it is, even with nothing to move. The operator's own first result may have settled in a large
+        idle chunk, which Paddle then could not free for the next.
+        """
         with self._lock:
             self._failed_request = max(self._failed_request, requested)
             self._steps_to_remember = self._patience + 1
             self._just_saved.clear()
-            return self._move(math.inf if is_last_try else self._headroom()) > 0
+            moved = self._move(math.inf if is_last_try else self._headroom())
+            self._card.unfragmented()
+            return moved > 0 or not is_last_try
 
     def tick(self) -> None:
         """A step has begun, or a backward pass has ended."""

@@ -1,5 +1,6 @@
 """Offloading on the simulated card: stock's weights, on a card where stock fails."""
 
+import json
 import re
 
 import pytest
@@ -13,7 +14,7 @@ pytestmark = [pytest.mark.card, pytest.mark.slow]
 JOBS = SUPPORT / "offload_jobs.py"
 SMALL = 24 * MIB
 MOVING = ["plain", "in place", "dropout", "views", "PyLayer", "own hooks", "crowded", "recompute"]
-OTHERS = ["retained", "fits", "outlier", "overwritten", "interrupted"]
+OTHERS = ["retained", "fits", "outlier", "two results", "overwritten", "interrupted"]
 
 
 def test_offloading(tmp_path):
@@ -31,6 +32,32 @@ def test_offloading(tmp_path):
     assert list(map(bool, ours["outlier"]["moved"])) == [False, False, True, False, False]
     assert max(ours["plain"]["moved"]) < 30 * 3 * MIB  # each block saves three maps of 1 MiB
     assert sum("wait in host memory" in line for line in run.said) == 1
+
+
+def test_unusual_habits(tmp_path):
+    found = python(SUPPORT / "offload_habits.py", cwd=tmp_path, card=GIB, timeout=200).result
+    assert [name for name, habit in found.items() if not habit["moves"]] == []
+    assert [name for name, habit in found.items() if "Error" in habit["stock"]] == ["changed by an index"]
+    for name, habit in found.items():
+        assert habit["with room"] == habit["stock"], name
+        # A tensor that has moved keeps the values that the forward pass used.
+        assert habit["without room"] == found["unchanged" if name.startswith("changed") else name]["stock"], name
+
+
+def test_the_cache_is_freed_while_other_threads_allocate(tmp_path):
+    """Without the allocator's lock, Paddle crashes."""
+    assert python(SUPPORT / "release_while_allocating.py", cwd=tmp_path, card=GIB, timeout=60).result == 0
+
+
+def test_one_of_two_ranks_overflows(tmp_path):
+    launch = ["-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--nproc_per_node", "2"]
+    env = {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
+    run = python(*launch, SUPPORT / "offload_ranks.py", cwd=tmp_path, env=env, card=[GIB, GIB], timeout=100)
+    assert run.status == 0, run.out + run.err
+    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    assert (first["stock fits"], second["stock fits"]) == (True, False)
+    assert [list(map(bool, rank["ours"]["moved"])) for rank in (first, second)] == [[False] * 3, [False, True, False]]
+    assert len({rank[run]["result"] for rank in (first, second) for run in ("stock", "ours")}) == 1
 
 
 IN_A_CONTAINER = """

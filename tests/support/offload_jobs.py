@@ -26,7 +26,9 @@ class Block(nn.Layer):
         return x + self.middle(self.norm(self.conv(x)))
 
 
-def train(middle=nn.functional.relu, batches=(8, 8, 8), backward=paddle.Tensor.backward, prepare=None):
+def train(
+    middle=nn.functional.relu, batches=(8, 8, 8), backward=paddle.Tensor.backward, prepare=None, after_backward=None
+):
     paddle.seed(0)
     model = nn.Sequential(*(Block(middle) for _ in range(30)))
     optimizer, rng, moved = paddle.optimizer.Momentum(0.01, parameters=model.parameters()), np.random.default_rng(0), []
@@ -35,6 +37,8 @@ def train(middle=nn.functional.relu, batches=(8, 8, 8), backward=paddle.Tensor.b
     for batch in batches:
         loss = model(paddle.to_tensor(rng.normal(size=(batch, 8, 64, 64)).astype("float32"))).square().mean()
         backward(loss)
+        if after_backward:
+            after_backward(model)
         optimizer.step()
         optimizer.clear_grad()
         moved.append(last_step().moved)
@@ -117,8 +121,19 @@ def interrupted():
     x = paddle.ones([1 << 20])
     x.stop_gradient = False
     signal.setitimer(signal.ITIMER_REAL, 0.2)
-    while True:
-        x.tanh()
+    try:
+        while True:
+            x.tanh()
+    finally:
+        assert paddle.is_grad_enabled()
+
+
+def two_results():
+    """Nothing can move. The small result settles in an idle chunk, and the large one fits only without that chunk."""
+    x = paddle.ones([10, 1 << 18])
+    paddle.device.cuda.empty_cache()
+    paddle.ones([8, 1 << 18])
+    return {"result": [part.shape for part in paddle.split(x, [1, 9])]}
 
 
 JOBS = {
@@ -133,6 +148,7 @@ JOBS = {
     "crowded": crowded,
     "retained": lambda: train(backward=twice, batches=(1,)),
     "recompute": with_recompute,
+    "two results": two_results,
     "overwritten": lambda: error_of(overwritten),
     "interrupted": lambda: error_of(interrupted),
 }

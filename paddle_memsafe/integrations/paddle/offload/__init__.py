@@ -6,6 +6,7 @@ The hooks are set once a training is in sight, and only on a card: a run on a CP
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import sys
@@ -39,10 +40,23 @@ def on_step() -> None:
 
 def _is_wanted() -> bool:
     paddle: Any = sys.modules.get("paddle")
-    if not hasattr(paddle, "get_device") or paddle.get_device() == "cpu" or not is_on("offload"):
+    is_recent = hasattr(paddle, "get_device") and hasattr(paddle.Tensor, "is_contiguous")  # Paddle 2.6 or later
+    if not is_recent or current().state(_Device).is_cpu(paddle) or not is_on("offload"):
         return False
-    is_recent = hasattr(paddle.Tensor, "is_contiguous")  # Paddle 2.6 or later
-    return is_recent and (current().is_protecting or bool(current().loops.innermost()))
+    return current().is_protecting or bool(current().loops.innermost())
+
+
+class _Device:
+    """This is asked at every step, so the name of Paddle's device is read only when its place has changed."""
+
+    _place: object = None
+    _is_cpu = True
+
+    def is_cpu(self, paddle: Any) -> bool:
+        place = paddle.base.framework._current_expected_place_()
+        if place is not self._place:
+            self._place, self._is_cpu = place, paddle.get_device() == "cpu"
+        return self._is_cpu
 
 
 def _trains_weights(value: Any) -> bool:
@@ -104,8 +118,13 @@ def _backward(stock: Callable[..., Any], tensors: Any, gradients: Any, retain_gr
 
 
 def _partial_gradient(stock: Callable[..., Any], /, *args: Any) -> Any:
-    """`paddle.grad` works on a copy of the graph, so the original may be used again."""
-    return current().state(Hooks).backward(functools.partial(stock, *args), frees_the_graph=False)
+    """`paddle.grad` works on a copy of the graph, so the original may be used again.
+
+    The graph of a gradient saves tensors that have a shape but no memory, and Paddle cannot take those from a hook.
+    """
+    hooks, creates_graph = current().state(Hooks), args[4]
+    with hooks.standing_aside() if creates_graph else contextlib.nullcontext():
+        return hooks.backward(functools.partial(stock, *args), frees_the_graph=False)
 
 
 _PROTECTS = "a training step that does not fit on the card"

@@ -45,6 +45,9 @@ class Hooks:
         """Places that are no card, or whose memory Paddle does not count."""
         self._pass = _Pass()
         self._is_lent = self._is_registered = False
+        self._standing_aside = 0
+        self._lock = threading.RLock()
+        """All threads have the same pair of hooks."""
         self._undo = ExitStack()
         self._register: Callable[..., None]
         self._reset: Callable[[], None]
@@ -56,7 +59,7 @@ class Hooks:
     def arm(self) -> None:
         if not self.is_armed:
             self.is_armed = True
-            wrap_operators(self._on_error, self._undo)
+            wrap_operators(self._on_operator_error, self._undo)
             atexit.register(self.disarm)  # with hooks in place, Paddle hangs as the process exits
             self._take_hooks()
 
@@ -69,8 +72,8 @@ class Hooks:
 
     def lend(self) -> None:
         """Paddle's hooks do not nest. Ours stand aside for the user's, until `take_back`."""
-        self._drop_hooks()
         self._is_lent = True
+        self._drop_hooks()
 
     def take_back(self) -> None:
         self._is_lent = self._is_registered = False
@@ -78,13 +81,15 @@ class Hooks:
 
     @contextmanager
     def standing_aside(self) -> Iterator[None]:
-        was_registered = self._is_registered
-        self._drop_hooks()
+        with self._lock:
+            self._standing_aside += 1
         try:
+            self._drop_hooks()
             yield
         finally:
-            if was_registered:
-                self._take_hooks()
+            with self._lock:
+                self._standing_aside -= 1
+            self._take_hooks()
 
     def save(self, tensor: Any) -> SavedTensor:
         return SavedTensor(tensor, self._card_of(tensor.place) if is_on("offload") else None)
@@ -94,13 +99,16 @@ class Hooks:
             card.offloader.tick()
 
     def backward(self, run: Callable[[], Any], frees_the_graph: bool) -> Any:
-        state = self._pass
+        import paddle
+
+        state, had_grad = self._pass, paddle.is_grad_enabled()
         outer, state.frees_the_graph, state.error = state.frees_the_graph, frees_the_graph, None
         state.depth += 1
         try:
             return run()
         except (MemoryError, OSError) as error:
             cause, state.error = state.error or error, None
+            paddle.set_grad_enabled(had_grad)  # Paddle turns it off for a hook, and leaves it so if that raises
             self._on_error(cause, may_run_again=False, is_last_try=True)
             if cause is error:
                 raise
@@ -121,15 +129,21 @@ class Hooks:
     def _take_hooks(self) -> None:
         import paddle
 
-        if self.is_armed and not self._is_lent and not self._is_registered:
-            with paddle.set_grad_enabled(True):  # or Paddle ignores the call
-                self._register(self.save, self._load)
-            self._is_registered = True
+        with self._lock:
+            if not self.is_armed or self._is_lent or self._standing_aside or self._is_registered:
+                return
+            try:
+                with paddle.set_grad_enabled(True):  # or Paddle ignores the call
+                    self._register(self.save, self._load)
+                self._is_registered = True
+            except ValueError:  # the user's hooks were in place before we could see them
+                self._is_lent = True
 
     def _drop_hooks(self) -> None:
-        if self._is_registered:
-            self._is_registered = False
-            self._reset()
+        with self._lock:
+            if self._is_registered:
+                self._is_registered = False
+                self._reset()
 
     def _card_of(self, place: Any) -> PaddleCard | None:
         for card in self._cards:
@@ -143,6 +157,13 @@ class Hooks:
             return None
         self._cards.append(PaddleCard(allocator, place))
         return self._cards[-1]
+
+    def _on_operator_error(self, error: BaseException, may_run_again: bool, is_last_try: bool) -> bool:
+        import paddle
+
+        if isinstance(error, OSError) and __file__ in str(error):  # the text has the traceback of `save`
+            paddle.set_grad_enabled(True)  # Paddle turns it off for a hook, and leaves it so if that raises
+        return self._on_error(error, may_run_again, is_last_try)
 
     def _on_error(self, error: BaseException, may_run_again: bool, is_last_try: bool) -> bool:
         """Whether an operator that has failed should run again. It raises a better error if there is one."""

@@ -16,10 +16,13 @@ class _Storage:
 
     def __init__(self, card: PaddleCard, key: object, size: int) -> None:
         self.card, self.key, self.size = card, key, size
+        self._memory = key
         self.born = 0
         self.is_on_card, self.has_host_copy = True, False
         self.tensors: list[Any] = []
         """After a move they hold no memory, and only count the changes that are made in place."""
+        self._moved: set[int] = set()
+        """Indices of `tensors`."""
         self._on_host: Any = None
         self._brought_back: Any = None
         self._wait: Callable[[], None] | None = None
@@ -30,10 +33,18 @@ class _Storage:
     def move_out(self) -> None:
         self._finish_copy()
         if not self.has_host_copy:
-            self._on_host = self.card.link.to_host(self.tensors[0])
-            self.tensors = [_without_memory(tensor) for tensor in self.tensors]
-            self.key = id(self)  # its old address may be given to another tensor
-        self._brought_back, self.is_on_card, self.has_host_copy = None, False, True
+            self._copy_to_host()
+        self._brought_back, self.is_on_card, self.has_host_copy = None, not self._moved, True
+
+    def _copy_to_host(self) -> None:
+        """A tensor that has since lost this memory, or been given other memory, stays as it is."""
+        indices = [index for index, tensor in enumerate(self.tensors) if _memory_of(tensor) == self._memory]
+        if indices:
+            self._on_host = self.card.link.to_host(self.tensors[indices[0]])
+        for index in indices:
+            self.tensors[index] = _without_memory(self.tensors[index])
+            self._moved.add(index)
+        self.key = id(self)  # its old address may be given to another tensor
 
     def bring_back(self) -> None:
         self._brought_back, self._wait = self.card.link.to_card(self._on_host)
@@ -41,7 +52,7 @@ class _Storage:
 
     def values(self, index: int) -> Any:
         self._finish_copy()
-        return self._brought_back if self.has_host_copy else self.tensors[index]
+        return self._brought_back if index in self._moved else self.tensors[index]
 
     def _finish_copy(self) -> None:
         if self._wait:
@@ -58,13 +69,9 @@ class SavedTensor:
         self._version = tensor.inplace_version
         self._tensor = tensor.detach()  # with its history, it would keep its own graph alive
         self._storage: _Storage | None = None
-        if card is None or tensor.persistable or not tensor.is_dense() or tensor._offset():
-            return
-        size = tensor.size * tensor.element_size()
-        if size and tensor.is_contiguous():
-            key = tensor.data_ptr(), size
+        if card and not tensor.persistable and (key := _memory_of(tensor)):
             found = card.offloader.find(key)
-            storage = self._storage = found if isinstance(found, _Storage) else _Storage(card, key, size)
+            storage = self._storage = found if isinstance(found, _Storage) else _Storage(card, key, key[1])
             self._index = len(storage.tensors)
             storage.tensors.append(self._tensor)
             self._tensor = None
@@ -96,10 +103,18 @@ class SavedTensor:
         return alias(tensor._local_value() if tensor.is_dist() else tensor)
 
 
+def _memory_of(tensor: Any) -> tuple[int, int, object] | None:
+    """Its address, bytes and type. None unless its values are one run of bytes, from the start of its memory."""
+    if not (tensor.is_dense() and tensor._is_initialized()) or tensor._offset() or not tensor.is_contiguous():
+        return None
+    size = tensor.size * tensor.element_size()
+    return (tensor.data_ptr(), size, tensor.dtype) if size else None
+
+
 def _without_memory(tensor: Any) -> Any:
     """A tensor that shares only this one's count of changes in place."""
     import paddle
 
-    other = paddle.Tensor(tensor.get_tensor())
+    other = paddle.Tensor(tensor.get_tensor(), tensor.place)  # for any other place, Paddle would copy it
     other.get_tensor()._clear()
     return other

@@ -19,6 +19,7 @@ os.environ["PADDLE_DISTRI_BACKEND"] = "gloo"  # the launcher chooses the library
 paddle.distributed.init_parallel_env()
 rank = paddle.distributed.get_rank()
 paddle.set_device(f"gpu:{rank}")
+paddle.device.cuda.empty_cache = paddle.device.empty_cache  # as on one simulated card. That of two is very slow
 batches = (1, 8 if rank else 1, 1)
 
 

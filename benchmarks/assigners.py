@@ -4,7 +4,7 @@ import numpy as np
 
 import paddle_memsafe
 from benchmarks.common import finish, time_ratio
-from paddle_memsafe.integrations.dry_run.peaks import Device
+from paddle_memsafe.integrations.shared.dry_run.peaks import Device
 from paddle_memsafe.sizes import format_bytes
 from tests.support import assigners
 

@@ -72,7 +72,7 @@ def measure(name):
     import paddle_memsafe
     from paddle_memsafe.guards.arguments import leaves
     from paddle_memsafe.guards.tiles import run_tiled
-    from paddle_memsafe.integrations.paddle.bands import tracer
+    from paddle_memsafe.integrations.frameworks.paddle.bands import tracer
     from paddle_memsafe.probes.allocator import Allocator
     from tests.support.networks import calibrated
 

@@ -102,14 +102,14 @@ def pages(folder, scans):
 def detect(mode, per_pixel):
     """Runs PaddleOCR 2's detector twice on a 12 MP input. The input counts towards the budget and the peak."""
     import paddle_memsafe
-    from paddle_memsafe.integrations.deployed import detection
-    from paddle_memsafe.integrations.ppocr import inference
+    from paddle_memsafe.integrations.ppocr import deployment
+    from paddle_memsafe.integrations.shared.deployed import detection
     from paddle_memsafe.probes.heap import trim_heap
     from tests.support.deployed import paddleocr_2
 
     paddle_memsafe.enable(monitor=False)
     detector = paddleocr_2().text_detector
-    run_model = functools.partial(inference._run_model, detector)
+    run_model = functools.partial(deployment._run_model, detector)
     page = np.asarray(sparse_text_page((3008, 4000), lines=40))
     x, pixels = np.ascontiguousarray(page.transpose(2, 0, 1)[None] / np.float32(128) - 1), page.size // 3
     run_model(x[..., :64, :64].copy())
@@ -118,7 +118,7 @@ def detect(mode, per_pixel):
         if mode == "stock":
             return run_model(x)
         paddle_memsafe.enable(budget=budget, oversize=mode, monitor=False)
-        return detection.detect(inference._predictor_of(detector), run_model, x, is_stitchable=True).output
+        return detection.detect(deployment._predictor_of(detector), run_model, x, is_stitchable=True).output
 
     trim_heap()
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak

@@ -15,8 +15,8 @@ import numpy as np
 import paddle
 
 import paddle_memsafe
-from paddle_memsafe.integrations.paddle import offload
-from paddle_memsafe.integrations.paddle.aliases import alias
+from paddle_memsafe.integrations.frameworks.paddle import offload
+from paddle_memsafe.integrations.frameworks.paddle.aliases import alias
 
 core = paddle.framework.core
 found = {"steps": 0, "moved": 0, "host": 0}

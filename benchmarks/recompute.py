@@ -16,7 +16,7 @@ import yaml
 import paddle_memsafe
 from benchmarks.assigners import peak_of
 from benchmarks.common import finish, time_ratio
-from paddle_memsafe.integrations.paddle.recompute import recompute_in
+from paddle_memsafe.integrations.frameworks.paddle.recompute import recompute_in
 from paddle_memsafe.sizes import format_bytes
 from tests.support import assigners
 from tests.support.assigners import paddle, tensor

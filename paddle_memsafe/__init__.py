@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .integrations import disable as disable
     from .integrations import enable as enable
     from .integrations import watch as watch
-    from .integrations.paddle.protect import protect as protect
+    from .integrations.frameworks.paddle.protect import protect as protect
     from .masks import RleMasks as RleMasks
     from .masks import paste_masks_rle as paste_masks_rle
     from .scan import scan_dataset as scan_dataset
@@ -32,7 +32,7 @@ _HOMES = {
     "disable": ".integrations",
     "enable": ".integrations",
     "paste_masks_rle": ".masks",
-    "protect": ".integrations.paddle.protect",
+    "protect": ".integrations.frameworks.paddle.protect",
     "scan_dataset": ".scan",
     "watch": ".integrations",
 }

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from .errors import require
 from .findings import Finding
 from .integrations import enable, patch_frameworks
-from .integrations.paddle.hapi import ModelCall, Watcher
+from .integrations.frameworks.paddle.hapi import ModelCall, Watcher
+from .integrations.shared.trainer_loops import record_with
 from .settings import Settings
 from .terms import Phase
+from .trainers import TRAINERS, trainer_named
 
 __all__ = ["MemSafeCallback"]
 
@@ -58,7 +60,12 @@ class MemSafeCallback(Callback):
         return self._watcher.loop.findings
 
     def attach(self, trainer: Any) -> MemSafeCallback:
-        """Watch and protect a PaddleDetection `Trainer`."""
+        """Watch and protect a PaddleDetection `Trainer`, or all the loops in this process of the trainer with this name."""
+        if isinstance(trainer, str):
+            named = trainer_named(trainer, [each for each in TRAINERS if each.takes_callback])
+            enable(**self._watcher.keywords)
+            record_with(named, self._watcher.loop)
+            return self
         from .integrations.ppdet.trainer import attach
 
         enable()
@@ -66,12 +73,8 @@ class MemSafeCallback(Callback):
         return self
 
     def attach_ppocr(self) -> MemSafeCallback:
-        """Watch and protect PaddleOCR's loops in this process."""
-        from .integrations.ppocr.run import record_with
-
-        enable(**self._watcher.keywords)
-        record_with(self._watcher.loop)
-        return self
+        """The same as `attach("PaddleOCR")`."""
+        return self.attach("PaddleOCR")
 
     def set_model(self, model: Any) -> None:
         patch_frameworks()  # again, in case `disable` was called since this callback was made

@@ -106,7 +106,7 @@ def bands():
 
 def training():
     """Three steps whose activations take 512 MiB. Its operators give the same bits in every run."""
-    from paddle_memsafe.integrations.paddle.offload import last_step
+    from paddle_memsafe.integrations.frameworks.paddle.offload import last_step
 
     framework.seed(0)
     nn, seconds = framework.nn, []

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 import paddle_memsafe
+from paddle_memsafe.trainers import TRAINERS
 from tests.support.process import CLI, ROOT, python
 
 PACKAGE = Path(paddle_memsafe.__file__).parent
 BASICS = ["terms", "errors", "shell", "masking", "log", "sizes", "words", "text"]
-SHARED = [*BASICS, "shortages", "findings", "settings", "costs"]
+SHARED = [*BASICS, "shortages", "findings", "settings", "costs", "trainers"]
 PARTS = ["records", "masks", "probes", "guards", "scan", "diagnose", "report", "monitor", "runtime", "integrations"]
 ORDER = [*SHARED, *PARTS, "callback", "cli", "__main__", "__init__"]
 
@@ -25,19 +26,31 @@ def imports(path):
             yield from (base + (node.module.split(".") if node.module else []) + [alias.name] for alias in node.names)
 
 
+def layer_of(parts):
+    """A trainer's frontend lies beside the rest of what is known of it, and belongs to `scan`."""
+    return "scan" if parts[0] == "trainers" and list(parts[2:3]) == ["frontend"] else parts[0]
+
+
+def layer_of_file(path):
+    return layer_of(path.relative_to(PACKAGE).with_suffix("").parts)
+
+
 @pytest.mark.parametrize("layer", ORDER)
 def test_import_direction(layer):
-    paths = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0].removesuffix(".py") == layer]
+    paths = [path for path in PACKAGE.rglob("*.py") if layer_of_file(path) == layer]
     assert paths
     for path in paths:
-        for top, second, *_ in (parts + [""] for parts in imports(path)):
-            if top == "paddle_memsafe" and second != "__version__":
-                assert ORDER.index(second) <= ORDER.index(layer), f"{path.name} imports {second}"
-            assert top not in ("paddle", "ppdet", "ppocr") or layer in ("integrations", "callback")
+        for top, *rest in imports(path):
+            if top == "paddle_memsafe" and rest and rest != ["__version__"]:
+                assert ORDER.index(layer_of(rest)) <= ORDER.index(layer), f"{path.name} imports {rest}"
+            assert top not in {"paddle", *(trainer.package for trainer in TRAINERS)} or layer in (
+                "integrations",
+                "callback",
+            )
 
 
 def test_every_layer_is_listed():
-    assert {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} == set(ORDER)
+    assert set(map(layer_of_file, PACKAGE.rglob("*.py"))) == set(ORDER)
 
 
 def test_unit_tests_need_no_paddle():

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..errors import MemSafeError
 from ..log import log
+from ..trainers import TRAINERS, names_of
 from .flags import add_outputs, add_script
 
 SUMMARY = "measure a training's worst steps, and find the largest batch that fits"
@@ -26,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from ..integrations.dry_run import SCRATCH_VARIABLE, read_outcome
+    from ..integrations.shared.dry_run import SCRATCH_VARIABLE, read_outcome
     from ..report.dry_runs import dry_run_page
     from ..settings import parse_assignments
     from .launcher import LAUNCHER, card_variables, split_launch
@@ -59,7 +60,8 @@ def main(args: argparse.Namespace) -> int:
     ending = child.ending
     refusal = f"{words[1] if words[0] == '-m' else words[0]} could not be measured"
     if found is None:
-        raise MemSafeError(f"{refusal}: {ending if status else 'it started no PaddleDetection or PaddleOCR training'}")
+        known = names_of(trainer for trainer in TRAINERS if trainer.dry_runs)
+        raise MemSafeError(f"{refusal}: {ending if status else f'it started no {known} training'}")
     if isinstance(found, str):
         raise MemSafeError(f"{refusal}: {found}")
     if not found.has_ended:

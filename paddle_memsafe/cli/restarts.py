@@ -162,7 +162,7 @@ class Restarts:
         if survivors := attempt.survivors():
             return f"process {', '.join(map(str, survivors))} of it is still running."
         if not points:
-            return "this run has no whole checkpoint of PaddleDetection or PaddleOCR."
+            return "this run has no whole checkpoint that its trainer can be resumed from."
         has_advanced = any(name in points and points[name].epochs > old.epochs for name, old in self._points.items())
         if self._done and not has_advanced:
             return (

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..errors import MemSafeError
 from ..terms import Code, Severity
+from ..trainers import TRAINERS, names_of
 from .flags import add_encoding, add_outputs
 
 SUMMARY = "predict which samples will fail, before a run"
@@ -14,7 +15,7 @@ EXAMPLE = "scan -c model.yml --budget 16GiB"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-c", "--config", help="a PaddleDetection or PaddleOCR config")
+    parser.add_argument("-c", "--config", help=f"a config of {names_of(each for each in TRAINERS if each.frontend)}")
     parser.add_argument("-o", "--opt", nargs="*", action="append", metavar="K=V", help="override the config")
     parser.add_argument("--images", metavar="DIR", help="scan this folder, with no config")
     parser.add_argument("--labels", metavar="PATH", help="its label file, or a folder of VOC, ICDAR or LabelMe files")

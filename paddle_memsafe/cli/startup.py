@@ -7,13 +7,15 @@ import sys
 from types import TracebackType
 
 from ..errors import MemSafeError
-from ..integrations import GUARDED_MODULES, dry_run, enable
+from ..integrations import enable
+from ..integrations.shared import dry_run
 from ..monitor.channel import Channel
 from ..monitor.command import run_command
 from ..monitor.messages import GuardedCodeLoaded
 from ..runtime import current, daemons
 from ..runtime.children import inherited_keywords
 from ..runtime.uncaught import watch_for_uncaught_errors
+from ..trainers import TRAINERS
 
 __all__ = ["start"]
 
@@ -26,7 +28,7 @@ def start() -> None:
         dry_run.start()
     elif run_command():
         watch_for_uncaught_errors()
-        for module in GUARDED_MODULES:
+        for module in (module for trainer in TRAINERS for module in trainer.guarded_modules):
             current().patcher.imports.before_import(module, lambda: Channel.shared().send(GuardedCodeLoaded()))
 
 

@@ -19,7 +19,7 @@ __all__ = ["Evidence"]
 _TRAINER_SCRIPT = re.compile(r"tools[/\\](train|eval|infer)\.py|post_process\.py")
 _FOREIGN_FRAME = re.compile(r"[/\\](pp(cls|gan|video|sci)|paddle(nlp|speech|3d)|torch)[/\\]")
 _GUARD_FRAME = re.compile(
-    r"paddle_memsafe[/\\](guards[/\\]|masks[/\\]|integrations[/\\]deployed[/\\](detection|recognition))"
+    r"paddle_memsafe[/\\](guards[/\\]|masks[/\\]|integrations.{1,8}deployed[/\\](detection|recognition))"
 )
 _PROGRAM_BY_SOURCE = {
     "PaddleDetection": Program.DET_TRAINER,

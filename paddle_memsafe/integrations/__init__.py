@@ -1,7 +1,8 @@
 """The only code that imports or patches a framework or a trainer. Each has a thin adapter here.
 
 An adapter is a package or a module with a function `install(runtime)`. It is loaded just before the code that it patches
-is first imported, so importing this package is cheap and loads no NumPy.
+is first imported, so importing this package is cheap and loads no NumPy. A trainer's package imports its
+modules inside `install`, so that its sample names can load without them.
 """
 
 from __future__ import annotations
@@ -15,30 +16,24 @@ from typing import TYPE_CHECKING, Any
 
 from .. import runtime
 from ..runtime.single_use import SingleUse
+from ..trainers import TRAINERS
 
 if TYPE_CHECKING:
     from ..runtime.loop import Loop
 
-__all__ = ["GUARDED_MODULES", "disable", "enable", "patch_frameworks", "watch"]
+__all__ = ["disable", "enable", "import_adapter", "patch_frameworks", "watch"]
 
 # The first import of a key loads the adapter in its value.
-_FRAMEWORKS = {"paddle": ".paddle", "torch": ".torch", "mmengine": ".mmlab", "mmocr": ".mmlab"}
-_TRAINERS = {
-    "ppdet": ".ppdet",
-    "ppocr": ".ppocr",
-    "tools.program": ".ppocr",
-    "tools.infer.utility": ".ppocr",
-    "paddleocr": ".ppocr",
-    "paddlex.repo_apis": ".paddlex",
-    "paddlex.inference": ".paddlex",
-    "picodet_postprocess": ".ppdet_deploy",  # which only that script imports
+_FRAMEWORKS = {
+    "paddle": "frameworks.paddle",
+    "torch": "frameworks.torch",
+    "mmengine": "frameworks.mmlab",
+    "mmocr": "frameworks.mmlab",
 }
-GUARDED_MODULES = ("ppdet.modeling", "tools.program", "paddleocr.tools.program", "mmocr")
-"""A script that imports none of these is told by `run` that no guard covered it."""
 
 
 def enable(**settings: Any) -> None:
-    """Protect PaddleDetection and PaddleOCR in this process, whether they are imported before or after.
+    """Protect the trainers and the deployed models in this process, whether they are imported before or after.
 
     The trainers that PaddleX starts from this process are protected too, with the same settings.
 
@@ -47,7 +42,8 @@ def enable(**settings: Any) -> None:
     runtime.current().layers.add_keywords(settings)
     runtime.current().is_protecting = True
     patch_frameworks()
-    _load_on_import(_TRAINERS)
+    for trainer in TRAINERS:
+        _load_on_import(trainer.adapters)
 
 
 def disable() -> None:
@@ -82,6 +78,11 @@ def patch_frameworks() -> None:
     _load_on_import(_FRAMEWORKS)
 
 
+def import_adapter(name: str) -> Any:
+    """A module of this package, as the registry of trainers names it."""
+    return importlib.import_module(f".{name}", __name__)
+
+
 def _load_on_import(adapters: Mapping[str, str]) -> None:
     for trigger, adapter in adapters.items():
         runtime.current().patcher.imports.before_import(trigger, functools.partial(_load, adapter))
@@ -94,10 +95,10 @@ def _load(adapter: str) -> None:
             with suppress(ImportError):
                 importlib.import_module(name)
     try:
-        importlib.import_module(adapter, __name__).install(runtime.current())
+        import_adapter(adapter).install(runtime.current())
     except Exception as error:  # this runs inside the user's `import`, which must go on
         runtime.report_unprotected(
-            f"The toolkit's adapter for {adapter.lstrip('.')} failed to load ({type(error).__name__}: {error}). "
+            f"The toolkit's adapter for {adapter.removeprefix('frameworks.')} failed to load ({type(error).__name__}: {error}). "
             "That code runs as stock, with no guard.",
             "Install paddle_memsafe again, in this Python. If the error stays, report it.",
         )

@@ -13,6 +13,8 @@ from contextlib import suppress
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
+from ..trainers import TRAINERS
+
 __all__ = ["references_of", "spare_share"]
 
 _MAX_ITEMS = 2000  # of a longer container, only this many are visited, and they stand for the rest
@@ -102,4 +104,4 @@ def _is_users(module: Any) -> bool:
     """Whether to look at a module's globals and class attributes: not for Python's own, or installed libraries."""
     name, file = getattr(module, "__name__", ""), getattr(module, "__dict__", {}).get("__file__") or sys.prefix
     installed = file.startswith((sys.prefix, sys.base_prefix, _PACKAGE)) or "site-packages" in file
-    return name.startswith(("__main__", "ppdet", "ppocr")) or not installed
+    return name.startswith(("__main__", *(each.package for each in TRAINERS if each.package))) or not installed

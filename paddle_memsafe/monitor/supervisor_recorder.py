@@ -30,6 +30,7 @@ from ..records.reader import end_state, ends_with_error, read_record
 from ..records.writer import RecordWriter
 from ..settings import Settings
 from ..terms import Code, DeviceKind, Place, RunState, Series, Severity, Sizes
+from ..trainers import TRAINERS, names_of
 from . import messages
 from .channel import Channel
 from .failsafe import never_raises
@@ -49,7 +50,7 @@ _MAX_CARDS = 16
 _NO_GUARD = Finding(
     Code.UNPROTECTED,
     Severity.WARNING,
-    "This script ran no PaddleDetection or PaddleOCR trainer, so no guard limited its memory.",
+    f"This script ran no {names_of(each for each in TRAINERS if each.dry_runs)} trainer, so no guard limited its memory.",
     "To evaluate large inputs of any Paddle model in less memory, call paddle_memsafe.protect(model).",
 )
 

@@ -148,8 +148,8 @@ def test_paddleocr_stays_on_its_own_card(tmp_path, env, options, place, device):
 
 # On the simulated card, Paddle Inference keeps its activations on the host. So here a model is a function.
 TWO_MODELS = """
-from paddle_memsafe.integrations.deployed.detection import detect
-from paddle_memsafe.integrations.deployed.predictors import predictor_for
+from paddle_memsafe.integrations.shared.deployed.detection import detect
+from paddle_memsafe.integrations.shared.deployed.predictors import predictor_for
 from paddle_memsafe.runtime.service import service
 paddle_memsafe.enable()
 

@@ -7,7 +7,7 @@ import shlex
 import numpy as np
 import pytest
 
-from paddle_memsafe.integrations.dry_run.steps import as_tensors
+from paddle_memsafe.integrations.shared.dry_run.steps import as_tensors
 from paddle_memsafe.sizes import GIB, MIB
 from tests.support import det_project, dry_run_models
 from tests.support.process import CLI, python

@@ -14,7 +14,7 @@ from paddle_memsafe.diagnose.measurements import (
     Point,
     Stage,
 )
-from paddle_memsafe.integrations.dry_run.offloading import search_offloaded
+from paddle_memsafe.integrations.shared.dry_run.offloading import search_offloaded
 from paddle_memsafe.report.dry_runs import dry_run_page
 from paddle_memsafe.settings import Settings
 from paddle_memsafe.terms import DeviceKind

@@ -19,8 +19,8 @@ from paddle_memsafe import BudgetError, MemSafeError, protect
 from paddle_memsafe.guards.arguments import leaves
 from paddle_memsafe.guards.bands import BandsDoNotFit
 from paddle_memsafe.guards.bands.graph import HEIGHT, WIDTH
-from paddle_memsafe.integrations.paddle.bands import run_in_bands, tracer
-from paddle_memsafe.integrations.paddle.measuring import peak_of
+from paddle_memsafe.integrations.frameworks.paddle.bands import run_in_bands, tracer
+from paddle_memsafe.integrations.frameworks.paddle.measuring import peak_of
 from paddle_memsafe.sizes import MIB
 from tests.support import ocr_parts
 from tests.support.networks import BLOCKS, Lambda, Neck, calibrated, conv_bn, wide

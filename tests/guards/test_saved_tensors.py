@@ -7,8 +7,8 @@ import numpy as np
 import paddle
 import pytest
 
-from paddle_memsafe.integrations.paddle.offload.links import Link
-from paddle_memsafe.integrations.paddle.offload.saved import SavedTensor
+from paddle_memsafe.integrations.frameworks.paddle.offload.links import Link
+from paddle_memsafe.integrations.frameworks.paddle.offload.saved import SavedTensor
 
 pytestmark = pytest.mark.trainer
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 import paddle_memsafe
 from paddle_memsafe import BudgetError
-from paddle_memsafe.integrations.paddle import networks
-from paddle_memsafe.integrations.paddle.bands import tracer
-from paddle_memsafe.integrations.tally import Tally
+from paddle_memsafe.integrations.frameworks.paddle import networks
+from paddle_memsafe.integrations.frameworks.paddle.bands import tracer
+from paddle_memsafe.integrations.shared.tally import Tally
 from paddle_memsafe.probes.readings import LimitKind
 from paddle_memsafe.sizes import MIB
 from paddle_memsafe.terms import DeviceKind

@@ -42,7 +42,7 @@ def _records_in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _malloc_left_as_it_is(monkeypatch):
     """The change cannot be undone, and would slow every later test in this process."""
-    monkeypatch.setattr("paddle_memsafe.integrations.deployed.predictors.map_large_blocks", lambda: None)
+    monkeypatch.setattr("paddle_memsafe.integrations.shared.deployed.predictors.map_large_blocks", lambda: None)
 
 
 def read(ocr, image):
@@ -105,12 +105,12 @@ def text_line(width, height=24):
 
 @pytest.mark.parametrize(("budget", "lines_at_once"), [("auto", 5), ("100MiB", 1)])
 def test_the_neighbours_of_a_long_line_read_as_in_stock(ocr, monkeypatch, budget, lines_at_once):
-    from paddle_memsafe.integrations.ppocr import inference
+    from paddle_memsafe.integrations.ppocr import deployment
 
-    batch, shapes, run_model = [text_line(width) for width in (1700, 160, 170, 170, 190)], [], inference._run_model
+    batch, shapes, run_model = [text_line(width) for width in (1700, 160, 170, 170, 190)], [], deployment._run_model
     monkeypatch.setattr(ocr.text_recognizer, "return_word_box", True)
     stock = ocr.text_recognizer(batch)[0]
-    monkeypatch.setattr(inference, "_run_model", lambda model, x: shapes.append(x.shape) or run_model(model, x))
+    monkeypatch.setattr(deployment, "_run_model", lambda model, x: shapes.append(x.shape) or run_model(model, x))
     paddle_memsafe.enable(budget=budget)
     found = ocr.text_recognizer(batch)[0]
     assert [(text, words) for text, _, words in found] == [(text, words) for text, _, words in stock]
@@ -168,18 +168,18 @@ def test_a_thin_strip_is_limited_before_the_resize(capsys):
 @pytest.mark.parametrize("budget", ["auto", "2.9GiB"])
 def test_a_strip_that_stock_can_read_is_not_limited(monkeypatch, budget):
     """It is enlarged to 8.1 megapixels, which the mobile detector takes and the server's would not."""
-    from paddle_memsafe.integrations.ppocr import inference
+    from paddle_memsafe.integrations.ppocr import deployment
 
     class Reached(Exception):
         pass
 
-    def stop_at_the_page(model, x, run_model=inference._run_model):
+    def stop_at_the_page(model, x, run_model=deployment._run_model):
         if x.shape[2] != x.shape[3]:
             raise Reached(x.shape)
         return run_model(model, x)
 
     ocr = deployed.paddleocr_2(det_limit_type="min", det_limit_side_len=736)
-    monkeypatch.setattr(inference, "_run_model", stop_at_the_page)
+    monkeypatch.setattr(deployment, "_run_model", stop_at_the_page)
     paddle_memsafe.enable(budget=budget)
     with pytest.raises(Reached) as caught:
         ocr.text_detector(text_line(1680, 112))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from paddle_memsafe.guards.bands import BandsDoNotFit
-from paddle_memsafe.integrations.deployed.exported import Engine, ExportedModel, runners
+from paddle_memsafe.integrations.shared.deployed.exported import Engine, ExportedModel, runners
 from paddle_memsafe.sizes import GIB, MIB
 
 paddle = pytest.importorskip("paddle")

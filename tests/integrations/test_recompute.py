@@ -8,7 +8,7 @@ import pytest
 
 import paddle_memsafe
 from paddle_memsafe.errors import MemSafeError
-from paddle_memsafe.integrations.paddle.recompute import recompute_in
+from paddle_memsafe.integrations.frameworks.paddle.recompute import recompute_in
 from paddle_memsafe.probes.allocator import Allocator
 from paddle_memsafe.sizes import GIB
 from tests.support import assigners, det_project, ocr_project

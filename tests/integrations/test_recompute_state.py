@@ -13,7 +13,7 @@ from paddle import nn
 
 import paddle_memsafe
 from paddle_memsafe.errors import MemSafeError
-from paddle_memsafe.integrations.paddle import recompute
+from paddle_memsafe.integrations.frameworks.paddle import recompute
 from paddle_memsafe.probes.allocator import Allocator
 from tests.support.networks import Lambda, conv_bn
 

@@ -9,8 +9,8 @@ import paddle
 import pytest
 
 from paddle_memsafe import watch
-from paddle_memsafe.integrations.paddle.measuring import current_memory, peak_of
-from paddle_memsafe.integrations.paddle.meter import metering
+from paddle_memsafe.integrations.frameworks.paddle.measuring import current_memory, peak_of
+from paddle_memsafe.integrations.frameworks.paddle.meter import metering
 from paddle_memsafe.probes.allocator import Allocator
 from paddle_memsafe.sizes import MIB
 from paddle_memsafe.terms import Series

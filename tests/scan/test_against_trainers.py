@@ -9,11 +9,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from paddle_memsafe import MemSafeError, enable, scan_dataset
-from paddle_memsafe.scan import frontends
-from paddle_memsafe.scan.frontends.ppdet.transforms import TRANSFORMS
-from paddle_memsafe.scan.frontends.ppocr.transforms import det_resize_for_test
 from paddle_memsafe.scan.resize import ResizeRule
 from paddle_memsafe.sizes import GIB
+from paddle_memsafe.trainers import ppocr
+from paddle_memsafe.trainers.ppdet.frontend.transforms import TRANSFORMS
+from paddle_memsafe.trainers.ppocr.frontend.transforms import det_resize_for_test
 from tests.support import det_project, ocr_parts, ocr_project  # noqa: F401
 from tests.support.det_inprocess import trainer_for
 from tests.support.process import python
@@ -130,12 +130,12 @@ def test_preflight_reads_an_lmdb_that_the_trainer_has_open(tmp_path, capsys):
     import lmdb
     from ppocr.data import LMDBDataSet
 
-    from paddle_memsafe.integrations.preflight import preflight
+    from paddle_memsafe.integrations.shared.preflight import preflight
 
     with lmdb.open(str(tmp_path / "db")) as store, store.begin(write=True) as change:
         for key, value in {b"num-samples": b"1", b"image-000000001": b"junk", b"label-000000001": b"a"}.items():
             change.put(key, value)
     dataset = {"name": "LMDBDataSet", "data_dir": str(tmp_path / "db"), "transforms": []}
     config = {"Global": {}, "Train": {"dataset": dataset, "loader": {"batch_size_per_card": 1, "shuffle": False}}}
-    preflight(frontends.ppocr, config, "ppocr", ["train"], [LMDBDataSet(config, "Train", logging.getLogger())])
+    preflight(ppocr.TRAINER, config, ["train"], [LMDBDataSet(config, "Train", logging.getLogger())])
     assert "1 sample, 1 unreadable-image" in capsys.readouterr().err

@@ -7,7 +7,7 @@ import numpy as np
 
 import paddle_memsafe
 from paddle_memsafe.guards import chunks
-from paddle_memsafe.integrations.paddle.recompute import recompute_in
+from paddle_memsafe.integrations.frameworks.paddle.recompute import recompute_in
 from paddle_memsafe.masks.stack import decode_rle
 from paddle_memsafe.sizes import MIB
 from tests.support import assigners

@@ -19,7 +19,7 @@ from paddle.distributed.fleet.utils import recompute
 
 import paddle_memsafe
 from paddle_memsafe.guards.offloading import Offloader
-from paddle_memsafe.integrations.paddle.offload.links import Link
+from paddle_memsafe.integrations.frameworks.paddle.offload.links import Link
 
 HABITS = {}
 

@@ -12,8 +12,8 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from paddle_memsafe.integrations.paddle.offload import last_step
-from paddle_memsafe.integrations.paddle.recompute import recompute_in
+from paddle_memsafe.integrations.frameworks.paddle.offload import last_step
+from paddle_memsafe.integrations.frameworks.paddle.recompute import recompute_in
 from paddle_memsafe.runtime import current
 
 

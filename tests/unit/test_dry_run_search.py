@@ -5,7 +5,7 @@ import pytest
 from paddle_memsafe.cli.launcher import card_variables, split_launch
 from paddle_memsafe.diagnose.measurements import Curve
 from paddle_memsafe.errors import MemSafeError
-from paddle_memsafe.integrations.dry_run.trials import search
+from paddle_memsafe.integrations.shared.dry_run.trials import search
 
 
 @pytest.mark.parametrize("wanted", [1, 4, 500])

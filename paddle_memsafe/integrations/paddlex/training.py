@@ -12,10 +12,9 @@ from ...runtime import Patch, current, report_unprotected, settings
 from ...runtime.children import protected_environment
 from ...runtime.layers import SET_VARIABLE
 from ...settings import Settings
+from ...trainers import TRAINERS
 
 __all__ = ["PATCHES"]
-
-_GUARDED_APIS = {"PaddleDetection_api", "PaddleOCR_api"}  # the packages of PaddleX's runners for these trainers
 
 
 def _run_cmd(
@@ -28,7 +27,7 @@ def _run_cmd(
 ) -> Any:
     """Every command of every runner passes through here. The environment of this process is left as it is."""
     packages = {part for base in type(runner).__mro__ for part in base.__module__.split(".")}
-    if settings().enable and not packages & _GUARDED_APIS:
+    if settings().enable and packages.isdisjoint(trainer.paddlex_runner for trainer in TRAINERS):
         trainer = os.path.basename(runner.runner_root_path)
         report_unprotected(f"PaddleX runs this model with {trainer}, which no guard covers.")
     elif settings().enable and cmd[0] != sys.executable:

@@ -1,13 +1,14 @@
 """PaddleDetection."""
 
 from ...runtime import Runtime
-from ..paddle import recompute
-from . import assigners, export, heads, oversize, results, targets, trainer
 
 __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
+    from ..frameworks.paddle import recompute
+    from . import assigners, export, heads, oversize, results, targets, trainer
+
     runtime.patcher.install(
         [
             *assigners.PATCHES,

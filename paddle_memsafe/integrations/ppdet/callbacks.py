@@ -14,7 +14,7 @@ from typing import Any
 
 from ...errors import MemSafeError
 from ...runtime import Patch, current, report_unprotected
-from ..paddle.hapi import Watcher
+from ..frameworks.paddle.hapi import Watcher
 
 __all__ = ["registrable_class"]
 

@@ -21,9 +21,9 @@ from ...runtime import Patch, UnrecognisedCode, current, report_unprotected
 from ...settings import Paste
 from ...shortages import shortage_of
 from ...terms import DeviceKind, Guard, Protection
-from ..comparing import agrees_with_stock, is_known_to_differ, options_of
+from ..shared.comparing import agrees_with_stock, is_known_to_differ, options_of
 from .pasting import paste_mode, paste_patch, pasting_as
-from .samples import in_full_precision, is_same_output
+from .small_inputs import in_full_precision, is_same_output
 
 __all__ = ["DENSE_MASKS", "HeadResult", "call_on_copies", "expect", "head_patch"]
 

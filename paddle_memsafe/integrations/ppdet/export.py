@@ -18,10 +18,10 @@ from ...runtime import Patch, current, report_unprotected, settings, when_on
 from ...runtime.setup import live_evidence
 from ...settings import Export, Paste
 from ...sizes import format_bytes
-from ..comparing import agrees_with_stock
+from ..shared.comparing import agrees_with_stock
 from .heads.mask_rcnn import sample_batch
 from .pasting import POST_PROCESS, pasting_as
-from .samples import IMAGE, in_full_precision, is_same_output, tensor
+from .small_inputs import IMAGE, in_full_precision, is_same_output, tensor
 
 __all__ = ["PATCHES"]
 

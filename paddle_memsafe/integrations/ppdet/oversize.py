@@ -17,8 +17,8 @@ from ...guards.retry import attempt
 from ...log import warn_once
 from ...runtime import Patch, current, settings, when_on
 from ...settings import Budget, Oversize
-from ..paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
-from ..tally import Tally
+from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
+from ..shared.tally import Tally
 
 __all__ = ["PATCHES", "guard_model", "log_tally"]
 

@@ -10,7 +10,7 @@ import numpy as np
 from ...masks import RleMasks, paste_masks_rle
 from ...runtime import Patch, current, is_on, report_unprotected, settings
 from ...settings import Paste
-from ..comparing import require_agreement
+from ..shared.comparing import require_agreement
 from .checking import DENSE_MASKS
 
 __all__ = ["PATCHES"]

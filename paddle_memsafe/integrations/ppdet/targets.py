@@ -13,10 +13,10 @@ from ...costs import DENSE_TRUTH
 from ...masks.deferred import DeferredMasks
 from ...runtime import Patch, UnrecognisedCode, current, when_on
 from ...runtime.rewiring import with_globals
-from ...scan.frontends.ppdet.transforms import reaches_a_resize
 from ...scan.resize import transforms_of
 from ...terms import Guard, Protection
-from ..comparing import agrees_with_stock, are_equal, options_of, require_agreement
+from ...trainers.ppdet.frontend.transforms import reaches_a_resize
+from ..shared.comparing import agrees_with_stock, are_equal, options_of, require_agreement
 
 __all__ = ["PATCHES"]
 

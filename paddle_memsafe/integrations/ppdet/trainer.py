@@ -12,17 +12,16 @@ from typing import Any, NamedTuple
 from ...runtime import Patch, current, is_on, report_unprotected, settings
 from ...runtime.layers import ConfigBlock
 from ...runtime.loop import Loop, Position, announce_trainer
-from ...scan import frontends
 from ...scan.config import Tagged
 from ...terms import Phase, Series
-from ..paddle.recompute import recompute_in
-from ..preflight import preflight
+from ...trainers.ppdet import TRAINER
+from ..frameworks.paddle.recompute import recompute_in
+from ..shared.preflight import preflight
 from . import rescue
 from .oversize import guard_model, log_tally
 
 __all__ = ["PATCHES", "attach"]
 
-_TRAINER = "PaddleDetection"
 _LOOP_METHODS = ("train", "evaluate", "evaluate_slice", "predict", "slice_predict")
 
 
@@ -58,14 +57,16 @@ def attach(trainer: Any, loop: Loop, keywords: Mapping[str, Any]) -> None:
 def _attach_if_new(trainer: Any) -> bool:
     is_new = trainer not in current().state(_Attachments).by_trainer
     if is_new:
-        attach(trainer, Loop(_TRAINER), {})
+        attach(trainer, Loop(TRAINER.name), {})
     return is_new
 
 
 def _announce(cfg: Any) -> None:
     batch_size = (cfg.get("TrainReader") or {}).get("batch_size")
     config = {"batch_size": batch_size, "workers": cfg.get("worker_num"), "use_amp": cfg.get("amp")}
-    announce_trainer(_TRAINER, ("paste", "oversize", "targets", "preflight", "monitor"), cfg.get("save_dir"), config)
+    announce_trainer(
+        TRAINER.name, ("paste", "oversize", "targets", "preflight", "monitor"), cfg.get("save_dir"), config
+    )
 
 
 def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
@@ -104,9 +105,7 @@ def _run_watched(name: str, method: Callable[..., Any], trainer: Any, /, *args: 
                 if is_on("recompute"):
                     recompute_in(trainer.model)
                 validates = args[0] if args else kwargs.get("validate")
-                preflight(
-                    frontends.ppdet, _plain(cfg), "ppdet", [Phase.TRAIN, Phase.EVAL] if validates else [Phase.TRAIN]
-                )
+                preflight(TRAINER, _plain(cfg), [Phase.TRAIN, Phase.EVAL] if validates else [Phase.TRAIN])
             with ExitStack() as stack:
                 if name == "train" and settings().enable:
                     stack.enter_context(rescue.rescuing(trainer, loop))

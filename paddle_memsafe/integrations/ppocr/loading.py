@@ -16,13 +16,13 @@ from ...probes.budget import Allowance, allowance
 from ...probes.host import HostMemory
 from ...runtime import Patch, current, settings, when_on
 from ...scan.config import Config
-from ...scan.frontends.ppocr.datasets import detector_of
-from ...scan.frontends.ppocr.transforms import det_resize_for_test
 from ...settings import Oversize
 from ...terms import Code, Phase, Refusal, SampleName, Severity
-from ..paddle.measuring import current_memory
-from ..samples import sample_name
-from ..tally import Event
+from ...trainers.ppocr.frontend.datasets import detector_of
+from ...trainers.ppocr.frontend.transforms import det_resize_for_test
+from ..frameworks.paddle.measuring import current_memory
+from ..shared.samples import sample_name
+from ..shared.tally import Event
 from .run import ocr_run
 
 __all__ = ["PATCHES", "report_sample", "set_limits", "with_fixed_size"]

@@ -7,9 +7,9 @@ from typing import Any
 
 from ...guards.lines import LineBatch, LineGuard
 from ...runtime import settings, when_on
-from ..deployed.detection import input_name
-from ..paddle.measuring import current_gate, current_memory
-from ..paddle.networks import NetworkCall, intercept_evaluation, scaled_down
+from ..frameworks.paddle.measuring import current_gate, current_memory
+from ..frameworks.paddle.networks import NetworkCall, intercept_evaluation, scaled_down
+from ..shared.deployed.detection import input_name
 
 __all__ = ["guard_recogniser"]
 

@@ -23,8 +23,8 @@ from ...runtime import Patch, current, settings, when_on
 from ...runtime.rewiring import with_globals
 from ...settings import Oversize
 from ...terms import Refusal
-from ..paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
-from ..tally import Event
+from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
+from ..shared.tally import Event
 from .long_lines import guard_recogniser
 from .run import ocr_run
 

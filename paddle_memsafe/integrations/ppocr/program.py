@@ -13,11 +13,11 @@ from ...monitor.channel import Channel
 from ...monitor.messages import AskedToStop
 from ...runtime import Patch, current, is_on, settings
 from ...runtime.layers import ConfigBlock
-from ...scan import frontends
 from ...terms import Phase, Series
-from ..paddle.recompute import recompute_in
-from ..preflight import preflight
-from ..rescue import running_rescue
+from ...trainers.ppocr import TRAINER
+from ..frameworks.paddle.recompute import recompute_in
+from ..shared.preflight import preflight
+from ..shared.rescue import running_rescue
 from . import loading, oversize, rescue
 from .run import configure, ocr_run
 
@@ -76,7 +76,7 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with own_config, run.loop.running(run.save_dir, roots, run.position) as loop:
             if loop.recorder and arguments.get("log_writer"):
                 loop.recorder.scalar_writer = functools.partial(_write_scalars, arguments["log_writer"])
-            preflight(frontends.ppocr, dict(config), "ppocr", [Phase.TRAIN, Phase.EVAL], datasets)
+            preflight(TRAINER, dict(config), [Phase.TRAIN, Phase.EVAL], datasets)
             if is_on("recompute"):
                 recompute_in(roots["model"])
             with rescue.OcrRescue(stock, arguments, loop).guarding() if settings().enable else nullcontext():

@@ -24,8 +24,8 @@ from ...runtime.loop import Loop
 from ...runtime.rewiring import global_of
 from ...runtime.setup import live_evidence
 from ...terms import Phase
-from ..rescue import SILENT, Rescue, is_rescue_in, running_rescue, upcoming_resume_point
-from ..staging import move_files, scratch_in
+from ..shared.rescue import SILENT, Rescue, is_rescue_in, running_rescue, upcoming_resume_point
+from ..shared.staging import move_files, scratch_in
 from .run import ocr_run
 
 __all__ = ["PATCHES", "OcrRescue"]

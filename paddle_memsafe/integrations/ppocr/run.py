@@ -12,17 +12,18 @@ from ...runtime import current
 from ...runtime.layers import ConfigBlock
 from ...runtime.loop import Loop, Position, announce_trainer
 from ...terms import Phase
-from ..tally import Event, Tally
+from ...trainers.ppocr import TRAINER
+from ..shared.tally import Event, Tally
+from ..shared.trainer_loops import loop_for
 from .coverage import check_model
 
-__all__ = ["OcrRun", "configure", "ocr_run", "record_with"]
+__all__ = ["OcrRun", "configure", "ocr_run"]
 
 
 class _Process:
     def __init__(self) -> None:
         self.config: Mapping[str, Any] = {}
         """The last one that PaddleOCR has read."""
-        self.callback_loop: Loop | None = None
 
 
 class OcrRun(threading.local):
@@ -39,7 +40,6 @@ class OcrRun(threading.local):
         """The samples that the loader has already scaled down, by name."""
         self.cap_scale: tuple[float, float] | None = None
         """By how much the network's last input was scaled down. The post-processing takes it."""
-        self._own_loop = Loop("PaddleOCR")
         self._channel: Channel | None = None
 
     @property
@@ -53,11 +53,7 @@ class OcrRun(threading.local):
 
     @property
     def loop(self) -> Loop:
-        """The attached callback's loop if it is free, else this thread's own."""
-        attached = current().state(_Process).callback_loop
-        if attached is None or self._own_loop.is_open:
-            return self._own_loop
-        return self._own_loop if attached.is_open and attached.thread != threading.get_ident() else attached
+        return loop_for(TRAINER)
 
     def position(self) -> Position:
         return Position(self.phase or Phase.TRAIN, self.epoch)
@@ -80,11 +76,6 @@ def ocr_run() -> OcrRun:
     return current().state(OcrRun)
 
 
-def record_with(loop: Loop) -> None:
-    """Have a callback's `loop` record PaddleOCR's loops from now on."""
-    current().state(_Process).callback_loop = loop
-
-
 def configure(config: Mapping[str, Any]) -> None:
     """Take the `memsafe` block of a config that PaddleOCR has read."""
     runtime = current()
@@ -92,7 +83,7 @@ def configure(config: Mapping[str, Any]) -> None:
     runtime.patcher.apply_pending()
     runtime.layers.set_config(ConfigBlock(config.get("memsafe")))
     announce_trainer(
-        "PaddleOCR", ("oversize", "targets", "preflight", "monitor"), ocr_run().save_dir, _keys_for_fixes(config)
+        TRAINER.name, ("oversize", "targets", "preflight", "monitor"), ocr_run().save_dir, _keys_for_fixes(config)
     )
     check_model(config)
 

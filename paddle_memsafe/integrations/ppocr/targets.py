@@ -17,8 +17,8 @@ from ...runtime import Patch, current, when_on
 from ...runtime.rewiring import global_of, with_globals
 from ...scan.labels import Polygon
 from ...terms import Code, Guard, Protection
-from ..comparing import are_equal, options_of, require_agreement
-from ..random_streams import RandomStreams
+from ..shared.comparing import are_equal, options_of, require_agreement
+from ..shared.random_streams import RandomStreams
 from .loading import report_sample
 
 __all__ = ["PATCHES"]

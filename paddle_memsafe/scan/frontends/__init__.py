@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 
+from ... import trainers
 from ...errors import MemSafeError
 from ...settings import Settings
 from ...terms import Code, Phase
+from ...trainers import TRAINERS, Trainer, names_of
 from ..command import parse_trainer_words
 from ..config import Config
 from ..spec import ScanSpec
-from . import ppdet, ppocr
 from .foreign import refuse_foreign_config
 
-__all__ = ["FRONTENDS", "Frontend", "describe", "spec_for_config"]
+__all__ = ["Frontend", "describe", "spec_for_config"]
 
 
 class Frontend(Protocol):
     """What a frontend's module provides."""
 
-    NAME: str
     FLAGS: dict[str, int | str]
     """The flags of the trainer's scripts, besides `-c` and `-o`, and how many values each takes."""
 
@@ -35,17 +36,17 @@ class Frontend(Protocol):
         """Fill in `spec` from the merged config."""
 
 
-FRONTENDS: list[Frontend] = [ppocr, ppdet]
-"""In the order in which they are asked. PaddleDetection's configs have no key in common, so it takes the rest."""
+def _frontend_of(trainer: Trainer) -> Frontend:
+    return cast(Frontend, importlib.import_module(f".{trainer.frontend}", trainers.__name__))
 
 
 def spec_for_config(path: str | Path, options: Sequence[str], words: Sequence[str], splits: Sequence[str]) -> ScanSpec:
     """`options` are the `-o` words, and `words` whatever else was pasted from the trainer's command line."""
     config = Config.from_file(path)
     refuse_foreign_config(config)
-    frontend = next(frontend for frontend in FRONTENDS if frontend.recognises(config))
-    spec = ScanSpec(frontend.NAME)
-    spec.command = parse_trainer_words(config.path, options, words, frontend.NAME, frontend.FLAGS)
+    trainer = next(each for each in TRAINERS if each.frontend and _frontend_of(each).recognises(config))
+    frontend, spec = _frontend_of(trainer), ScanSpec(trainer.name)
+    spec.command = parse_trainer_words(config.path, options, words, trainer.name, frontend.FLAGS)
     frontend.load(config, spec)
     launch = spec.command.launch
     if launch.is_supervised or "memsafe" in config.values or "memsafe_hook" in config.values:
@@ -53,16 +54,16 @@ def spec_for_config(path: str | Path, options: Sequence[str], words: Sequence[st
             spec.settings = Settings.of(config.values.get("memsafe"), launch.settings)
         except MemSafeError as error:
             raise MemSafeError(f"{config.path}: {error}") from None
-    return describe(frontend, config, spec, splits)
+    return describe(trainer, config, spec, splits)
 
 
-def describe(frontend: Frontend, config: Config, spec: ScanSpec, splits: Sequence[str]) -> ScanSpec:
+def describe(trainer: Trainer, config: Config, spec: ScanSpec, splits: Sequence[str]) -> ScanSpec:
     """Complete a spec from a merged config, which may be that of a running trainer."""
-    frontend.describe(config, spec, splits)
+    _frontend_of(trainer).describe(config, spec, splits)
     if not spec.splits:
         reasons = " ".join(finding.message for finding in spec.findings if finding.code == Code.UNSUPPORTED)
-        trainers = " or ".join(sorted(frontend.NAME for frontend in FRONTENDS))
-        reasons = reasons or f"it names no {' or '.join(splits)} data set of {trainers}."
+        known = names_of(each for each in TRAINERS if each.frontend)
+        reasons = reasons or f"it names no {' or '.join(splits)} data set of {known}."
         raise MemSafeError(f"{config.path}: {reasons} Its images can be scanned with: paddle-memsafe scan --images DIR")
     spec.not_examined += [f"the {name} data set" for name in (Phase.TRAIN, Phase.EVAL) if name not in splits]
     return spec

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from ...costs import DEPLOYED_MODELS
 from ...errors import MemSafeError, did_you_mean
+from ...trainers.ppocr.frontend.transforms import TRANSFORMS
 from ..resize import ResizeRule, Size, TransformTable
 from ..spec import Fix, ScanSpec
-from .ppocr.transforms import TRANSFORMS
 
 __all__ = ["Deployment", "describe_deployment"]
 

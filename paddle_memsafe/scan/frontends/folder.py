@@ -9,14 +9,15 @@ from dataclasses import replace
 from ...costs import MASK_HEADS, SERVER_DETECTOR
 from ...errors import MemSafeError
 from ...terms import Severity
+from ...trainers.ppdet import frontend as ppdet
+from ...trainers.ppocr import frontend as ppocr
+from ...trainers.ppocr.frontend.transforms import TRANSFORMS
 from ..code_page import code_page
 from ..command import TrainerCommand
 from ..labels import FileQuirk, LabelFormat, Source, detect_format
 from ..labels.paths import Detour
 from ..resize import ResizeRule
 from ..spec import QuirkEffect, ScanSpec, Split
-from . import ppdet, ppocr
-from .ppocr.transforms import TRANSFORMS
 
 __all__ = ["spec_for_folder"]
 

@@ -22,7 +22,7 @@ from ....masks.resized import just_above, mean_probability
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, mask_output
 from ..resizing import at_input_resolution, resized_instances
-from ..samples import IMAGE, INPUT, noise, tensor
+from ..small_inputs import IMAGE, INPUT, noise, tensor
 
 __all__ = ["PATCHES"]
 

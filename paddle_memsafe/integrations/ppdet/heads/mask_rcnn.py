@@ -19,7 +19,7 @@ from ....runtime import current, report_unprotected
 from ....settings import Paste
 from ..checking import HeadResult, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, dense_output, mask_output, paste_mode, paste_patch
-from ..samples import BOXES, IMAGE, SCORES, noise, tensor
+from ..small_inputs import BOXES, IMAGE, SCORES, noise, tensor
 
 __all__ = ["PATCHES", "sample_batch"]
 

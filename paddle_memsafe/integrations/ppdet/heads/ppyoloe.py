@@ -26,7 +26,7 @@ from ....runtime.rewiring import global_of, with_globals
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import Instances, blank_instance, is_placeholder, mask_output
 from ..resizing import resized_instances
-from ..samples import BOXES, IMAGE, INPUT, SCORES, noise, tensor
+from ..small_inputs import BOXES, IMAGE, INPUT, SCORES, noise, tensor
 
 __all__ = ["PATCHES"]
 

@@ -19,7 +19,7 @@ from ....masks.inputs import checked_size
 from ....runtime.rewiring import with_globals
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, blank_instance, is_placeholder, mask_output
-from ..samples import BOXES, IMAGE, noise, tensor
+from ..small_inputs import BOXES, IMAGE, noise, tensor
 
 __all__ = ["PATCHES"]
 

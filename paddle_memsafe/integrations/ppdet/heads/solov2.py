@@ -21,7 +21,7 @@ from ....masks.resized import just_above
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import mask_output
 from ..resizing import at_input_resolution, resized_instances
-from ..samples import IMAGE, INPUT, SCORES, noise, tensor
+from ..small_inputs import IMAGE, INPUT, SCORES, noise, tensor
 
 __all__ = ["PATCHES"]
 

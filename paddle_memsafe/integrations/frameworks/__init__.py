@@ -1,0 +1,1 @@
+"""The adapters that `watch` needs too: for Paddle, PyTorch and OpenMMLab."""

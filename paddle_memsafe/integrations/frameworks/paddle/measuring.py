@@ -1,0 +1,83 @@
+"""Measures the memory that a call of a Paddle network takes on its device."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from ....costs import GPU_MARGIN
+from ....guards.sharing import BudgetGate
+from ....probes.allocator import Allocator
+from ....probes.budget import MemorySource, memory_source
+from ....probes.host import HostMemory
+from ....probes.readings import MemoryLimit
+from ....runtime import current
+from ....terms import Series
+from .meter import metering
+
+__all__ = ["current_gate", "current_memory", "peak_of"]
+
+_POLL_SECONDS = 5e-5
+
+
+class _HostBesideLoaders(HostMemory):
+    """A trainer's loader answers a failed allocation by using another sample, which would change the metric."""
+
+    def limit(self) -> MemoryLimit:
+        return replace(super().limit(), is_shared=True)
+
+
+def current_memory() -> MemorySource:
+    """The memory of the device that Paddle computes on."""
+    import paddle
+
+    allocator = Allocator(paddle)
+    return _HostBesideLoaders() if allocator.device_name == "cpu" else memory_source(allocator.device_name, allocator)
+
+
+def current_gate() -> BudgetGate:
+    """The gate of the device that Paddle computes on."""
+    import paddle
+
+    return current().state(BudgetGate).for_device(paddle.get_device())
+
+
+def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int | None:
+    """The most that `call` adds to Paddle's allocator, with a margin on a GPU.
+
+    A `Meter` follows the operators that Python calls. A thread also polls the count, to see inside an exported program
+    and into cuDNN's workspace. Paddle's own peak counts too, if this call has raised it.
+
+    On a device whose memory Paddle does not count, this returns None without running `call`. The host's count would
+    miss nearly everything that the call allocates there.
+    """
+    import paddle
+
+    allocator = allocator or Allocator(paddle)
+    series = allocator.series
+    if series is None:
+        allocator.warn_if_not_counted()
+        return None
+    seen: set[int] = set()
+    done = threading.Event()
+
+    def poll() -> None:
+        while not done.is_set():
+            seen.add(allocator.sizes()[series])
+            time.sleep(_POLL_SECONDS)
+
+    thread = threading.Thread(target=poll, daemon=True)
+    try:
+        with metering(allocator, series) as meter:
+            start, old_peak = meter.now(), allocator.peaks()[series]
+            thread.start()
+            call()
+    finally:
+        done.set()
+    thread.join()
+    new_peak = allocator.peaks()[series]
+    peak = max(start, *seen, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
+    return int(peak * GPU_MARGIN) if series is Series.GPU else peak

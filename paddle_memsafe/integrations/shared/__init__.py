@@ -1,0 +1,1 @@
+"""What the trainers' adapters have in common. Nothing here knows one trainer from another."""

@@ -1,0 +1,28 @@
+"""Runs an exported text recogniser within the budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from ....guards.lines import LineBatch
+from ....runtime import settings
+from .detection import input_name
+from .predictors import Predictor, RunModel
+
+__all__ = ["recognise"]
+
+_Result = TypeVar("_Result")
+
+
+def recognise(
+    predictor: Predictor,
+    run_model: RunModel,
+    line_shape: tuple[int, int],
+    widths: Sequence[int],
+    run: Callable[[range, int], list[_Result]],
+) -> list[_Result]:
+    """One of stock's batches. `line_shape` is channels and height; `widths` and `run` are those of `LineBatch`."""
+    channels, height = line_shape
+    batch = LineBatch(input_name(), widths, run, lambda width: predictor.measure(run_model, channels, (height, width)))
+    return predictor.line_guard(height).run(batch, settings().oversize, settings().budget)

@@ -10,6 +10,7 @@ import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -68,9 +69,12 @@ class StepCost:
 
 
 class Offloader:
-    """For one card. `fetches_ahead`: the card can copy while it computes."""
+    """For one card. `fetches_ahead`: the card can copy while it computes. `may_move` is asked when memory is short."""
 
-    def __init__(self, card: Card, host: MemorySource, fetches_ahead: bool = False) -> None:
+    def __init__(
+        self, card: Card, host: MemorySource, fetches_ahead: bool = False, may_move: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._may_move = may_move
         self.full_host: MemoryLimit | None = None
         """The limit that has stopped a move in this step."""
         self.cost = StepCost()
@@ -175,9 +179,16 @@ class Offloader:
         wanted = size + self._headroom()
         if self._card.allocated() + wanted <= self._safe_level and not self._has_idle_chunks():
             return
+        if not self._may_move():
+            return
         free = self._card.unfragmented()
-        while free < wanted and not self.full_host and self._move(wanted - free + int(_BATCH_OF_MOVES * self._size)):
-            free = self._card.unfragmented()
+        while free < wanted and not self.full_host:
+            if self._move(wanted - free + int(_BATCH_OF_MOVES * self._size)):
+                free = self._card.unfragmented()
+            elif len(self._just_saved) > 1:  # the model's code may have let go of the older one
+                self._just_saved.popleft()
+            else:
+                break
         self._safe_level = self._card.allocated() + free
         self._fragments = self._card.reserved() - self._card.allocated()
 

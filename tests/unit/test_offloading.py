@@ -63,6 +63,10 @@ def test_the_oldest_go_once_and_come_back_in_time(fetches_ahead, waits):
     assert (waited, offloader.end_step().moved) == (waits, 12 * MIB)
 
 
+def test_on_a_very_small_card_only_the_newest_stays():
+    assert forward(3, 3)[0].copies == [("out", 0), ("out", 1)]
+
+
 def test_a_step_that_fits_moves_nothing():
     assert forward(20, 18)[0].copies == []
 

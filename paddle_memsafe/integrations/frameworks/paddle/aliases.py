@@ -8,9 +8,10 @@ __all__ = ["alias"]
 
 
 def alias(tensor: Any) -> Any:
-    """Another tensor on the same memory. Paddle empties the one that it is handed, and `detach` would share that fate."""
+    """Another tensor on the same memory, and with the same count of changes in place.
+
+    Paddle empties the one that it is handed, and `detach` would share that fate.
+    """
     import paddle
 
-    other = paddle.Tensor()
-    other.get_tensor()._share_data_with(tensor.get_tensor())
-    return other
+    return paddle.Tensor(value=tensor.get_tensor(), place=tensor.place)  # any other place would mean a copy

@@ -9,7 +9,7 @@ from .....probes.allocator import Allocator
 from .....probes.budget import memory_source
 from .....probes.host import HostMemory
 from .....probes.readings import LimitKind, MemoryLimit
-from .....runtime import settings
+from .....runtime import settings, when_on
 from .....terms import Series
 from .links import Link
 
@@ -24,7 +24,7 @@ class PaddleCard:
         self._count, self._ordinal = paddle.framework.core.device_memory_stat_current_value, allocator.gpu
         self._allocator = allocator
         self._memory = memory_source(allocator.device_name, allocator)
-        self.offloader = Offloader(self, HostMemory(), self.link.is_asynchronous)
+        self.offloader = Offloader(self, HostMemory(), self.link.is_asynchronous, when_on("offload"))
 
     def allocated(self) -> int:
         return int(self._count("Allocated", self._ordinal))

@@ -92,7 +92,7 @@ class Hooks:
             self._take_hooks()
 
     def save(self, tensor: Any) -> SavedTensor:
-        return SavedTensor(tensor, self._card_of(tensor.place) if is_on("offload") else None)
+        return SavedTensor(tensor, None if tensor.persistable else self._card_of(tensor.place))
 
     def tick(self) -> None:
         for card in self._cards:

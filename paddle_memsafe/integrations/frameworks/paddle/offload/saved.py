@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -69,7 +70,7 @@ class SavedTensor:
         self._version = tensor.inplace_version
         self._tensor = tensor.detach()  # with its history, it would keep its own graph alive
         self._storage: _Storage | None = None
-        if card and not tensor.persistable and (key := _memory_of(tensor)):
+        if card and (key := _memory_of(tensor)):
             found = card.offloader.find(key)
             storage = self._storage = found if isinstance(found, _Storage) else _Storage(card, key, key[1])
             self._index = len(storage.tensors)
@@ -107,14 +108,12 @@ def _memory_of(tensor: Any) -> tuple[int, int, object] | None:
     """Its address, bytes and type. None unless its values are one run of bytes, from the start of its memory."""
     if not (tensor.is_dense() and tensor._is_initialized()) or tensor._offset() or not tensor.is_contiguous():
         return None
-    size = tensor.size * tensor.element_size()
+    size = math.prod(tensor.shape) * tensor.element_size()
     return (tensor.data_ptr(), size, tensor.dtype) if size else None
 
 
 def _without_memory(tensor: Any) -> Any:
     """A tensor that shares only this one's count of changes in place."""
-    import paddle
-
-    other = paddle.Tensor(tensor.get_tensor(), tensor.place)  # for any other place, Paddle would copy it
+    other = alias(tensor)
     other.get_tensor()._clear()
     return other

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..costs import ASSIGNERS, MANY_BOXES, MASK_HEADS, SERVER_DETECTOR
 from ..findings import Finding, Suspect, leak_on
+from ..pricing import MANY_BOXES
 from ..sizes import GIB, MIB, format_bytes
 from ..terms import Cause, Code, DeviceKind, Phase, Protection, Refusal, Severity
+from ..trainers.ppdet.costs import ASSIGNERS, MASK_HEADS
+from ..trainers.ppocr.costs import SERVER_DETECTOR
 from .advice import (
     CHECK_THE_INSTALL,
     FIRST_STEPS,

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..costs import MANY_BOXES
 from ..findings import Finding
+from ..pricing import MANY_BOXES
 from ..probes.heap import MAP_LARGE_BLOCKS
 from ..scan.checks.handling import Handling, fix_for_exact_result, handling_of
 from ..scan.command import option_value

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from ..costs import Network
+from ..pricing import NetworkCosts
 from ..settings import Settings
 from ..terms import DeviceKind, SampleName
 
@@ -100,7 +100,7 @@ class Offloaded:
 class OversizeCover(NamedTuple):
     """An evaluation that the oversize guard can act on."""
 
-    network: Network
+    network: NetworkCosts
     """What `scan` takes the model to cost."""
     pixels: int
     can_tile: bool

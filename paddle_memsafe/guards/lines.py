@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ..costs import LINE_ATTENTION, SERVER_DETECTOR
 from ..log import log
+from ..pricing import LINE_ATTENTION
 from ..probes.budget import Allowance, MemorySource, allowance
 from ..settings import Budget, Oversize
 from ..sizes import format_bytes
 from ..terms import DeviceKind, Refusal
+from ..trainers.ppocr.costs import SERVER_DETECTOR
 from .retry import Attempts, attempt
 from .sharing import BudgetGate
 

@@ -9,15 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from ..costs import SERVER_DETECTOR, Network
 from ..errors import BudgetError
 from ..log import log
+from ..pricing import NetworkCosts
 from ..probes.budget import Allowance, MemorySource, allowance
 from ..probes.heap import trim_heap
 from ..probes.readings import LimitKind
 from ..settings import Budget, Oversize
 from ..sizes import format_bytes
 from ..terms import DeviceKind, Guard, Refusal, Term
+from ..trainers.ppocr.costs import SERVER_DETECTOR
 from .bands import BandsDoNotFit
 from .cost import Cost, fit_cost
 from .retry import Attempts, KnownFailure, attempt
@@ -61,7 +62,7 @@ class Forward(Generic[_Output]):
     run: Callable[[], _Output]
     measure: Callable[[int], int | None]
     """The peak bytes for one blank square image of this side, or None if that cannot be measured."""
-    assumed: Network = SERVER_DETECTOR
+    assumed: NetworkCosts = SERVER_DETECTOR
     """The heaviest known network of this kind. It decides whether this one must be measured.
 
     If this one cannot be measured, it stands in against a budget that the user gave."""
@@ -133,7 +134,7 @@ class OversizeGuard:
             return self._run_alone(forward, mode, budget, attempts)
 
     def judge(
-        self, measure: Callable[[int], int | None], pixels: int, budget: Budget, assumed: Network = SERVER_DETECTOR
+        self, measure: Callable[[int], int | None], pixels: int, budget: Budget, assumed: NetworkCosts = SERVER_DETECTOR
     ) -> tuple[Allowance, Cost | None]:
         """What is allowed and what the network costs, for an image that has not been made yet. See `Forward`.
 
@@ -205,7 +206,7 @@ class OversizeGuard:
         return pixels
 
     def _judge(
-        self, measure: Callable[[int], int | None], batch: int, pixels: int, budget: Budget, assumed: Network
+        self, measure: Callable[[int], int | None], batch: int, pixels: int, budget: Budget, assumed: NetworkCosts
     ) -> tuple[Allowance, Cost]:
         """Measure once. A cautious figure is measured again with much more room, or if it alone rejects an input."""
 
@@ -249,7 +250,7 @@ class _BandTries:
             raise
 
 
-def _assumed_cost(assumed: Network, allowed: Allowance) -> Cost:
+def _assumed_cost(assumed: NetworkCosts, allowed: Allowance) -> Cost:
     is_unknown_device = allowed.limit.kind is LimitKind.ASSUMED_CARD  # whose convolutions may work as a CPU's do
     per_pixel = assumed.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device)
     return Cost(per_pixel, is_cautious=True, is_measured=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from ..costs import Network, is_blown_up
+from ..pricing import NetworkCosts, is_blown_up
 from ..probes.budget import Allowance
 from ..settings import Oversize
 from ..terms import DeviceKind
@@ -25,7 +25,7 @@ _BELOW_ANY_DETECTOR = {DeviceKind.CPU: 128, DeviceKind.GPU: 64}
 class ResizeLimits:
     host: Allowance
     device: Allowance
-    network: Network
+    network: NetworkCosts
     """Its cost from a table. That sizes an image which must be limited, but never decides that one must be."""
     workers: int = 0
     """The processes that prepare images side by side."""

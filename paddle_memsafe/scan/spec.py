@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..costs import MaskHead, Network
 from ..findings import Finding
+from ..pricing import MaskHead, NetworkCosts
 from ..settings import Settings
 from ..terms import Code, Severity
 from .command import TrainerCommand
@@ -67,7 +67,7 @@ class Split:
     batch_size: int = 1
     trains: bool = False
     """Whether targets are made from its labels."""
-    network: Network | None = None
+    network: NetworkCosts | None = None
     """Set where each sample's evaluation step is estimated."""
     mask_head: MaskHead | None = None
     max_instances: int = 100

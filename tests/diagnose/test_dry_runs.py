@@ -2,7 +2,6 @@
 
 import pytest
 
-from paddle_memsafe.costs import SERVER_DETECTOR
 from paddle_memsafe.diagnose.commands import RunCommand
 from paddle_memsafe.diagnose.measurements import (
     Curve,
@@ -18,6 +17,7 @@ from paddle_memsafe.integrations.shared.dry_run.offloading import search_offload
 from paddle_memsafe.report.dry_runs import dry_run_page
 from paddle_memsafe.settings import Settings
 from paddle_memsafe.terms import DeviceKind
+from paddle_memsafe.trainers.ppocr.costs import SERVER_DETECTOR
 
 VARIABLE = "MALLOC_MMAP_THRESHOLD_=1048576"
 

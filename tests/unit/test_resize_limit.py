@@ -2,13 +2,13 @@
 
 import pytest
 
-from paddle_memsafe.costs import DEPLOYED_MODELS, SERVER_DETECTOR
 from paddle_memsafe.guards.resize_limit import ResizeLimits
 from paddle_memsafe.probes.budget import allowance
 from paddle_memsafe.probes.readings import LimitKind
 from paddle_memsafe.settings import Oversize
 from paddle_memsafe.sizes import GIB
 from paddle_memsafe.terms import DeviceKind
+from paddle_memsafe.trainers.ppocr.costs import DEPLOYED_MODELS, SERVER_DETECTOR
 from tests.support.devices import FakeMemory
 
 

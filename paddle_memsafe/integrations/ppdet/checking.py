@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from ...costs import MASK_HEADS, UNKNOWN_HEAD, paste_bytes
 from ...masks import RleMasks
+from ...pricing import paste_bytes
 from ...runtime import Patch, UnrecognisedCode, current, report_unprotected
 from ...settings import Paste
 from ...shortages import shortage_of
 from ...terms import DeviceKind, Guard, Protection
+from ...trainers.ppdet.costs import MASK_HEADS, UNKNOWN_HEAD
 from ..shared.comparing import agrees_with_stock, is_known_to_differ, options_of
 from .pasting import paste_mode, paste_patch, pasting_as
 from .small_inputs import in_full_precision, is_same_output

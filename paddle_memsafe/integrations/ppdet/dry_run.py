@@ -11,11 +11,11 @@ from unittest import mock
 
 import numpy as np
 
-from ...costs import UNKNOWN_DETECTION
 from ...diagnose.measurements import EvalCase, Measurements, OversizeCover
 from ...probes.allocator import Allocator
 from ...runtime import Patch, current, is_on, settings
 from ...settings import Paste
+from ...trainers.ppdet.costs import UNKNOWN_DETECTION
 from ...trainers.ppdet.frontend.transforms import largest_drawn_size
 from ..frameworks.paddle.measuring import current_memory
 from ..frameworks.paddle.meter import metering

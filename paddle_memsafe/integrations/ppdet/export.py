@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import yaml
 
-from ...costs import MASK_HEADS
 from ...diagnose.reruns import with_setting
 from ...log import log
 from ...masks import RleMasks, paste_masks_rle, to_numpy
@@ -18,6 +17,7 @@ from ...runtime import Patch, current, report_unprotected, settings, when_on
 from ...runtime.setup import live_evidence
 from ...settings import Export, Paste
 from ...sizes import format_bytes
+from ...trainers.ppdet.costs import MASK_HEADS
 from ..shared.comparing import agrees_with_stock
 from .heads.mask_rcnn import sample_batch
 from .pasting import POST_PROCESS, pasting_as

@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from ...costs import UNKNOWN_DETECTION
 from ...errors import BudgetError
 from ...guards.arguments import Arguments
 from ...guards.oversize import Outcome
@@ -17,6 +16,7 @@ from ...guards.retry import attempt
 from ...log import warn_once
 from ...runtime import Patch, current, settings, when_on
 from ...settings import Budget, Oversize
+from ...trainers.ppdet.costs import UNKNOWN_DETECTION
 from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
 from ..shared.tally import Tally
 

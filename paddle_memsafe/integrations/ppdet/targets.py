@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ...costs import DENSE_TRUTH
 from ...masks.deferred import DeferredMasks
+from ...pricing import DENSE_TRUTH
 from ...runtime import Patch, UnrecognisedCode, current, when_on
 from ...runtime.rewiring import with_globals
 from ...scan.resize import transforms_of

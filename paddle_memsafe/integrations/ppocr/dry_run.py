@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from ...costs import Network
 from ...diagnose.measurements import EvalCase, Measurements, OversizeCover
 from ...errors import MemSafeError
+from ...pricing import NetworkCosts
 from ...runtime import Patch, current
 from ...runtime.rewiring import global_of, with_globals
 from ...scan.checks.estimates import Site
@@ -114,7 +114,7 @@ def _train(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         session.run(batches, evaluations if has_eval else None)
 
 
-def _detector(config: Mapping[str, Any]) -> Network | None:
+def _detector(config: Mapping[str, Any]) -> NetworkCosts | None:
     """What `scan` takes this model to cost, if it is a text detector."""
     architecture = config["Architecture"]
     models = [architecture, *(architecture.get("Models") or {}).values()]
@@ -190,7 +190,7 @@ def _batches(loader: Any, found: Measurements, largest: str | None) -> Batches:
 
 
 def _evaluations(
-    loader: Any, found: Measurements, largest: str | None, detector: Network | None
+    loader: Any, found: Measurements, largest: str | None, detector: NetworkCosts | None
 ) -> Iterator[Evaluation]:
     """A detector's image is approached through crops, and any other model's batch through smaller batches."""
     index = _worst_index(loader.dataset, largest, loader.dataset.__getitem__, found)

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from ...costs import SERVER_DETECTOR
 from ...errors import BudgetError
 from ...guards.oversize import Adjustment
 from ...guards.tiles import run_tiled
@@ -23,6 +22,7 @@ from ...runtime import Patch, current, settings, when_on
 from ...runtime.rewiring import with_globals
 from ...settings import Oversize
 from ...terms import Refusal
+from ...trainers.ppocr.costs import SERVER_DETECTOR
 from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
 from ..shared.tally import Event
 from .long_lines import guard_recogniser

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from ...costs import border_map_bytes
 from ...guards.border_map import draw_border, drawable, draws_the_same
+from ...pricing import border_map_bytes
 from ...runtime import Patch, current, when_on
 from ...runtime.rewiring import global_of, with_globals
 from ...scan.labels import Polygon

@@ -7,16 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...costs import (
-    DENSE_TRUTH,
-    LINE_ATTENTION,
-    UNKNOWN_HEAD,
-    Network,
-    border_map_bytes,
-    is_blown_up,
-    paste_bytes,
-    rle_bytes,
-)
+from ...pricing import DENSE_TRUTH, LINE_ATTENTION, NetworkCosts, border_map_bytes, is_blown_up, paste_bytes, rle_bytes
 from ...settings import Oversize, Paste, Targets
 from ...sizes import GIB, counted, format_bytes
 from ...terms import Code, DeviceKind, Severity
@@ -100,7 +91,7 @@ class MemoryChecks:
         pixels = size[0] * size[1]
         stock = paste_bytes(head, limits.device, split.max_instances, pixels, split.batch_size)
         compact = rle_bytes(split.max_instances, size[1])
-        mode = Paste.OFF if head is UNKNOWN_HEAD else self._spec.guard("paste")
+        mode = self._spec.guard("paste") if head.known else Paste.OFF
         dense = split.max_instances * pixels * head.output * split.batch_size
         needed_by_mode: dict[str, int] = {Paste.OFF: stock, Paste.CHUNK: dense}
         needed = needed_by_mode.get(mode, compact)
@@ -111,7 +102,7 @@ class MemoryChecks:
             f"Pasting up to {counted(split.max_instances, 'mask')} at the original {size[1]}x{size[0]} takes an estimated "
             f"{format_bytes(needed)} ({basis}), over the budget of {self._budget_text}.{self._spec.caveat}"
         )
-        if head is UNKNOWN_HEAD:
+        if not head.known:
             fix = Fix("Scale the evaluation images and their labels down.")
         else:
             message += f" Protected, it takes about {format_bytes(compact)}, with the same masks."
@@ -173,7 +164,7 @@ class MemoryChecks:
         severity = Severity.ERROR if is_sure else Severity.WARNING
         return needed, None, Fault(Code.INPUT_TOO_LARGE, severity, message, Fix(fix.text, details), needed)
 
-    def _longest_side(self, network: Network) -> int:
+    def _longest_side(self, network: NetworkCosts) -> int:
         """Of a square input that fits."""
         pixels = network.pixels_within(self._limits.device, self._limits.budget) // self._split.batch_size
         return max(32, math.isqrt(pixels) // 128 * 128)

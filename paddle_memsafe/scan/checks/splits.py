@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ...costs import MANY_BOXES
 from ...errors import MemSafeError
 from ...findings import Finding
+from ...pricing import MANY_BOXES
 from ...sizes import counted, format_bytes
 from ...terms import Code, Severity
 from ..labels import Sample, Source, read_samples

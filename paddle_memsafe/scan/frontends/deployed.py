@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...costs import DEPLOYED_MODELS
 from ...errors import MemSafeError, did_you_mean
+from ...trainers.ppocr.costs import DEPLOYED_MODELS
 from ...trainers.ppocr.frontend.transforms import TRANSFORMS
 from ..resize import ResizeRule, Size, TransformTable
 from ..spec import Fix, ScanSpec

@@ -6,11 +6,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ...costs import MASK_HEADS, SERVER_DETECTOR
 from ...errors import MemSafeError
 from ...terms import Severity
 from ...trainers.ppdet import frontend as ppdet
+from ...trainers.ppdet.costs import MASK_HEADS
 from ...trainers.ppocr import frontend as ppocr
+from ...trainers.ppocr.costs import SERVER_DETECTOR
 from ...trainers.ppocr.frontend.transforms import TRANSFORMS
 from ..code_page import code_page
 from ..command import TrainerCommand

@@ -12,9 +12,9 @@ from contextlib import suppress
 from ...errors import MemSafeError
 from ...text import TextFile
 from ..headers import IMAGE_ENDINGS
-from .lines import label_lines
 from .paths import walk
 from .sample import BAD_ENTRY, LabelFormat, Sample, Source, declared_size, polygon_of, reason_for
+from .text_lists import label_lines
 from .voc import read_xml
 
 __all__ = ["folder_format", "image_samples", "label_folder_samples"]

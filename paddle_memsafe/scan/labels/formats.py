@@ -11,10 +11,10 @@ from ...errors import MemSafeError
 from .coco import coco_samples
 from .folders import folder_format, image_samples, label_folder_samples
 from .jsonstream import json_items
-from .lines import label_lines
 from .mmocr import mmocr_line_samples, mmocr_samples
 from .ppocr import lmdb_folders, lmdb_samples, ocr_samples
 from .sample import FileQuirk, LabelFormat, Sample, Source
+from .text_lists import label_lines
 from .voc import voc_list_samples
 
 __all__ = ["detect_format", "read_samples"]

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from .jsonstream import json_items
-from .lines import label_lines
 from .sample import BAD_ENTRY, Sample, Source, declared_size, polygon_of, reason_for
+from .text_lists import label_lines
 
 __all__ = ["mmocr_line_samples", "mmocr_samples"]
 

@@ -9,9 +9,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from ...errors import MemSafeError, require
-from .lines import label_lines
 from .paths import walk
 from .sample import LabelFormat, Sample, Source, polygon_of
+from .text_lists import label_lines
 
 __all__ = ["lmdb_folders", "lmdb_samples", "ocr_samples", "paths_in"]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ...errors import MemSafeError
-from .lines import label_lines
 from .paths import is_access_error, is_url
 from .sample import FileQuirk, Sample, Source, declared_size
+from .text_lists import label_lines
 
 __all__ = ["LIST_LINE", "read_xml", "voc_list_samples"]
 

@@ -6,8 +6,8 @@ import json
 from typing import IO
 
 from ..labels import LabelFormat, Source
-from ..labels.lines import label_lines
 from ..labels.ppocr import paths_in
+from ..labels.text_lists import label_lines
 from ..labels.voc import LIST_LINE
 from .changes import Changes
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ....costs import border_map_bytes
 from ....findings import Finding
 from ....guards.border_map import Distances, Draw, draw_distances, drawable, draws_the_same, padded_outline
+from ....pricing import border_map_bytes
 from ....runtime import Patch, current, is_on
 from ....runtime.rewiring import global_of
 from ....sizes import MIB, format_bytes

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from ....costs import GPU_MARGIN
 from ....guards.sharing import BudgetGate
+from ....pricing import GPU_MARGIN
 from ....probes.allocator import Allocator
 from ....probes.budget import MemorySource, memory_source
 from ....probes.host import HostMemory

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....costs import GPU_MARGIN, GPU_WORKSPACE, Network
 from ....guards.arguments import Arguments, leaves, with_leaves
 from ....guards.bands import BandsDoNotFit
 from ....guards.oversize import Forward, Outcome, OversizeGuard
 from ....guards.sharing import BudgetGate
 from ....log import warn_once
+from ....pricing import GPU_MARGIN, GPU_WORKSPACE, NetworkCosts
 from ....probes.allocator import Allocator
 from ....runtime import Patch, current
 from ....settings import Budget, Oversize
@@ -122,7 +122,7 @@ class NetworkCall:
         self,
         mode: Oversize,
         budget: Budget,
-        assumed: Network,
+        assumed: NetworkCosts,
         run_tiled: Callable[[int], Any] | None = None,
         run_scaled: Callable[[tuple[int, int]], Any] | None = None,
     ) -> Outcome[Any]:

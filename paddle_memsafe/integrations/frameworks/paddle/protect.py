@@ -6,13 +6,13 @@ import functools
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from ....costs import SERVER_DETECTOR
 from ....errors import MemSafeError
 from ....guards.arguments import leaves
 from ....guards.oversize import Adjustment
 from ....log import log
 from ....runtime import current, report_unprotected
 from ....settings import Oversize, Settings
+from ....trainers.ppocr.costs import SERVER_DETECTOR
 from ... import patch_frameworks
 from .bands import is_compiled
 from .networks import NetworkCall, intercept_evaluation

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ....costs import ASSIGNERS
 from ....guards.chunks import boxes_per_chunk
 from ....runtime import UnrecognisedCode, current
 from ....terms import DeviceKind, Guard
+from ....trainers.ppdet.costs import ASSIGNERS
 
 __all__ = ["BestBox", "Claims", "arguments_of", "chunk_size", "compare_once", "count_saving"]
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ....costs import MANY_BOXES
+from ....pricing import MANY_BOXES
 from ....runtime import Patch, report_unprotected, when_on
 from .chunking import arguments_of
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....costs import SERVER_DETECTOR
 from ....guards.oversize import Adjustment, Forward, Outcome
 from ....guards.resize_limit import ALWAYS_ALLOWED, ResizeLimits
 from ....guards.tiles import run_tiled
@@ -18,6 +17,7 @@ from ....runtime import settings
 from ....runtime.service import service
 from ....settings import Oversize
 from ....terms import Refusal
+from ....trainers.ppocr.costs import SERVER_DETECTOR
 from .exported import ExportedModel
 from .predictors import Predictor, RunModel
 

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....costs import ASSIGNERS, denoising_bytes
 from ....scan.config import Config
 from ....scan.resize import Size
 from ....scan.spec import Matching
+from ..costs import ASSIGNERS, denoising_bytes
 
 __all__ = ["matchings"]
 

@@ -7,7 +7,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ....costs import UNKNOWN_DETECTION, UNKNOWN_HEAD
 from ....errors import MemSafeError
 from ....scan.code_page import code_page, in_utf8_mode
 from ....scan.command import option
@@ -19,6 +18,7 @@ from ....scan.spec import Fix, QuirkEffect, ScanSpec, Split
 from ....sizes import GIB
 from ....terms import Code, Phase, Severity
 from ....text import TextFile
+from ..costs import UNKNOWN_DETECTION, UNKNOWN_HEAD
 from .assigners import matchings
 from .heads import mask_head
 from .names import model_name

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ....costs import MASK_HEADS, UNKNOWN_HEAD, MaskHead
+from ....pricing import MaskHead
 from ....scan.config import Config
 from ....scan.spec import ScanSpec
+from ..costs import MASK_HEADS, UNKNOWN_HEAD
 
 __all__ = ["mask_head"]
 

@@ -6,7 +6,7 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ....costs import Network, text_detector
+from ....pricing import NetworkCosts
 from ....scan.command import option
 from ....scan.config import Config
 from ....scan.labels import FileQuirk, LabelFormat, Source
@@ -14,6 +14,7 @@ from ....scan.labels.paths import Detour
 from ....scan.resize import ResizeRule, Transform, transforms_of
 from ....scan.spec import QuirkEffect, ScanSpec, Split
 from ....terms import Code, Phase, Severity
+from ..costs import text_detector
 from .transforms import TRANSFORMS
 
 __all__ = ["QUIRK_EFFECTS", "describe", "detector_of"]
@@ -51,10 +52,10 @@ def describe(config: Config, spec: ScanSpec, splits: Sequence[str]) -> None:
             spec.skip_dataset(f"{name.title()}.dataset", kind)
 
 
-def detector_of(config: Config) -> Network:
+def detector_of(config: Config) -> NetworkCosts:
     """The costs of a config's text detector. Distilled models run one after the other, so the largest sets the peak."""
 
-    def costs(model: str) -> Network:
+    def costs(model: str) -> NetworkCosts:
         keys = ("Backbone.name", "Neck.name", "Backbone.model_size")
         return text_detector(*(str(config.get(f"{model}.{key}", default="")) for key in keys))
 
@@ -65,7 +66,7 @@ def _model_keys(config: Config) -> list[str]:
     return [f"Architecture.Models.{name}" for name in config.get("Architecture.Models", dict, {})] or ["Architecture"]
 
 
-def _split(config: Config, spec: ScanSpec, name: str, network: Network | None) -> Split:
+def _split(config: Config, spec: ScanSpec, name: str, network: NetworkCosts | None) -> Split:
     dataset, loader = f"{name.title()}.dataset", f"{name.title()}.loader"
     transforms = transforms_of(config.get(f"{dataset}.transforms", list, []), f"{config.path}: {dataset}.transforms")
     names = {transform for transform, _ in transforms}

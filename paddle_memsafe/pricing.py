@@ -1,4 +1,4 @@
-"""The memory arithmetic: what each known site allocates, and where each figure comes from.
+"""The records in which each trainer's `costs.py` gives its figures, and the arithmetic that turns them into bytes.
 
 CPU figures are peaks of Paddle's allocator. Paddle itself has not run on a GPU here: a GPU figure is either measured on
 a PyTorch port of the same operators, on an NVIDIA H200, or derived. docs/scan.md gives the methods.
@@ -8,32 +8,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .sizes import MIB
 from .terms import DeviceKind
 
 __all__ = [
-    "ASSIGNERS",
     "DENSE_TRUTH",
-    "DEPLOYED_MODELS",
     "GPU_MARGIN",
     "GPU_WORKSPACE",
     "LINE_ATTENTION",
     "MANY_BOXES",
-    "MASK_HEADS",
-    "SERVER_DETECTOR",
-    "UNKNOWN_DETECTION",
-    "UNKNOWN_HEAD",
-    "Assigner",
     "MaskHead",
-    "Network",
+    "NetworkCosts",
     "border_map_bytes",
-    "denoising_bytes",
+    "derived_costs",
     "is_blown_up",
     "paste_bytes",
     "rle_bytes",
-    "text_detector",
 ]
 
 
@@ -52,6 +44,7 @@ class MaskHead:
     """Bytes per instance and pixel of the dense result."""
     gpu_measured: bool = False
     """Whether `gpu` was measured on a PyTorch port, and not only derived from the source."""
+    known: bool = True
 
     def basis(self, device: str) -> str:
         return f"{_origin(device, self.gpu_measured)} for {self.name}"
@@ -61,19 +54,6 @@ def _origin(device: str, gpu_measured: bool) -> str:
     if device != DeviceKind.GPU:
         return "measured"
     return "measured through a PyTorch port" if gpu_measured else "derived"
-
-
-MASK_HEADS = {
-    head.name: head
-    for head in (
-        MaskHead("SparsePostProcess", ("queryinst.py",), 80, 20, 1),
-        MaskHead("MaskPostProcess", ("paste_mask", "mask_post_process"), 80, 24, 4, gpu_measured=True),
-        MaskHead("DETRPostProcess", ("_mask_postprocess", "detr.py"), 16, 16, 4),
-        MaskHead("SOLOv2Head", ("get_seg_single",), 9, 9, 1),
-        MaskHead("PPYOLOEInsHead", ("ppyoloe_ins_head.py",), 9, 9, 4),
-    )
-}
-UNKNOWN_HEAD = MaskHead("an unknown head, taken to be like MaskPostProcess", (), 80, 24, 4)
 
 
 def paste_bytes(head: MaskHead, device: str, instances: int, pixels: int, batch: int = 1) -> int:
@@ -97,7 +77,7 @@ than it hands out."""
 
 
 @dataclass(frozen=True)
-class Network:
+class NetworkCosts:
     """Peak bytes per input pixel of one evaluation step."""
 
     name: str
@@ -135,52 +115,9 @@ def _fixed_bytes(device: str) -> int:
     return GPU_WORKSPACE if device == DeviceKind.GPU else 0
 
 
-def _derived(name: str, cpu: int, alive: int, largest: int) -> Network:
+def derived_costs(name: str, cpu: int, alive: int, largest: int) -> NetworkCosts:
     """`alive` is the most that is alive at any layer's end on a CPU, plus a quarter for cuDNN. Bands need no more."""
-    return Network(name, cpu, _DERIVED_MARGIN * alive, largest, banded=min(cpu, alive))
-
-
-SERVER_DETECTOR = Network("PP-OCR's server detectors", 5500, 2020, 256, banded=150, gpu_measured=True)
-UNKNOWN_DETECTION = replace(_derived("ResNet-50 with FPN", 930, 460, 64), known=False)
-_MOBILE = Network("PP-OCR's mobile detectors", 330, 390, 32, banded=60, gpu_measured=True)
-# On a GPU these two are given the figures of the PP-OCRv5 detectors that they resemble on a CPU.
-_V6_SMALL = Network("PP-OCRv6 small", 246, _MOBILE.gpu, 32, _MOBILE.banded)
-_V6_MEDIUM = Network("PP-OCRv6 medium", 5440, SERVER_DETECTOR.gpu, 256, SERVER_DETECTOR.banded)
-_TEXT_DETECTORS = {  # by the start of the backbone's name, and the neck
-    ("PPHGNet", "LKPAN"): SERVER_DETECTOR,
-    ("PPLCNetV4", "RepLKFPN"): _V6_SMALL,
-    ("PPLCNetV3", "RSEFPN"): _MOBILE,
-    ("RepSVTR", "RSEFPN"): _MOBILE,
-    ("MobileNetV3", "RSEFPN"): _MOBILE,
-    ("MobileNetV3", "DBFPN"): _MOBILE,
-    ("MobileNetV3", "EASTFPN"): _derived("EAST on MobileNetV3", 260, 115, 32),
-    ("MobileNetV3", "FPN"): _derived("PSE on MobileNetV3", 1010, 235, 96),
-    ("ResNet", "LKPAN"): _derived("DB on ResNet with LKPAN", 5500, 435, 64),
-    ("ResNet", "DBFPN"): _derived("DB on ResNet", 920, 620, 64),
-    ("ResNet", "FPN"): _derived("PSE on ResNet", 2760, 725, 256),
-    ("ResNet", "CTFPN"): _derived("CT", 1360, 335, 128),
-    ("ResNet", "FCEFPN"): _derived("FCE", 400, 315, 64),
-    ("ResNet", "EASTFPN"): _derived("EAST on ResNet", 1160, 405, 64),
-    ("ResNet", "SASTFPN"): _derived("SAST", 1190, 890, 128),
-}
-
-
-DEPLOYED_MODELS = {
-    "mobile-det": _MOBILE,
-    "server-det": SERVER_DETECTOR,
-    "mobile-rec": replace(_derived("PP-OCRv4's mobile recogniser", 320, 320, 64), reads_lines=True),
-    "server-rec": replace(_derived("PP-OCRv5's server recogniser", 870, 870, 256), reads_lines=True),
-}
-
-
-def text_detector(backbone: str, neck: str, model_size: str = "") -> Network:
-    """The figures for a PaddleOCR detector; the heaviest known ones for a detector that is not known."""
-    if backbone == "PPLCNetV4" and model_size == "medium":
-        return _V6_MEDIUM
-    for (backbone_start, known_neck), network in _TEXT_DETECTORS.items():
-        if backbone.startswith(backbone_start) and neck == known_neck:
-            return network
-    return replace(SERVER_DETECTOR, known=False)
+    return NetworkCosts(name, cpu, _DERIVED_MARGIN * alive, largest, banded=min(cpu, alive))
 
 
 LINE_ATTENTION = 1.25
@@ -196,43 +133,8 @@ DENSE_TRUTH = 3
 """Bytes per instance and pixel while `Poly2Mask` stacks its masks, derived from the source."""
 
 
-@dataclass(frozen=True)
-class Assigner:
-    """Code in PaddleDetection that matches boxes to anchors, and holds values for every pair of them."""
-
-    name: str
-    frame: str
-    """What shows in a traceback that passes through it."""
-    per_pair: int
-    """Peak bytes for one box and one anchor. Padding costs as much as a box."""
-    is_guarded: bool = True
-    """Whether `targets: bounded` covers it. If not, `per_pair` is taken from the one that it resembles."""
-
-
-ASSIGNERS = {
-    assigner.name: assigner
-    for assigner in (
-        Assigner("TaskAlignedAssigner_CR", "task_aligned_assigner_cr.py", 76, is_guarded=False),
-        Assigner("RotatedTaskAlignedAssigner", "rotated_task_aligned_assigner.py", 76, is_guarded=False),
-        Assigner("FCOSRAssigner", "fcosr_assigner.py", 76, is_guarded=False),
-        Assigner("SimOTAAssigner", "simota_assigner.py", 41, is_guarded=False),
-        Assigner("UniformAssigner", "uniform_assigner.py", 41, is_guarded=False),
-        Assigner("libra_label_box", "in libra_label_box", 41, is_guarded=False),
-        Assigner("TaskAlignedAssigner", "task_aligned_assigner.py", 76),
-        Assigner("ATSSAssigner", "atss_assigner.py", 61),
-        Assigner("label_box", "in label_box", 41),
-        Assigner("HungarianMatcher", "matchers.py", 64),
-    )
-}
-
-
 MANY_BOXES = 500
 """In one image. From here on, label assignment can be the largest part of a training step."""
-
-
-def denoising_bytes(layers: int, batch: int, boxes: int, queries: int) -> int:
-    """The decoder's self-attention in RT-DETR and DINO, which add two noised queries for each box. Derived."""
-    return (32 * layers + 72) * batch * (2 * boxes + queries) ** 2
 
 
 def border_map_bytes(xs: Sequence[float], ys: Sequence[float], shrink_ratio: float = 0.4) -> int:

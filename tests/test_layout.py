@@ -53,6 +53,14 @@ def test_every_layer_is_listed():
     assert set(map(layer_of_file, PACKAGE.rglob("*.py"))) == set(ORDER)
 
 
+def test_only_guards_interpret_the_oversize_mode():
+    def names_a_mode(path):
+        nodes = ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        return any(isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "Oversize" for node in nodes)
+
+    assert {layer_of_file(path) for path in PACKAGE.rglob("*.py") if names_a_mode(path)} == {"guards", "settings"}
+
+
 def test_unit_tests_need_no_paddle():
     blocked = "import sys, pytest; sys.modules['paddle'] = None; sys.exit(pytest.main(['-q', 'tests/unit']))"
     run = python("-c", blocked, cwd=ROOT)

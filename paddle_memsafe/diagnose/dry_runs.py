@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from ..findings import Finding
+from ..guards.policy import Handling, handling_of, mode_in_force
 from ..pricing import MANY_BOXES
 from ..probes.heap import MAP_LARGE_BLOCKS
-from ..scan.checks.handling import Handling, fix_for_exact_result, handling_of
+from ..scan.checks.handling import fix_for_exact_result
 from ..scan.command import option_value
-from ..settings import Oversize
 from ..sizes import format_bytes
 from ..terms import Code, DeviceKind, Severity
 from .commands import RunCommand
@@ -148,8 +148,7 @@ def handling_in(found: Measurements, case: EvalCase) -> Handling:
     """What the run would do with this evaluation, if it does not fit whole."""
     if case.cover is None or case.pastes_dense_masks:
         return Handling.FAILS
-    mode = found.settings.oversize if found.settings.enable else Oversize.OFF
-    return handling_of(mode, _bands_fit(found, case), case.cover.can_tile)
+    return handling_of(mode_in_force(found.settings), _bands_fit(found, case), case.cover.can_tile)
 
 
 def _bytes_in_bands(found: Measurements, case: EvalCase) -> int:

@@ -19,6 +19,7 @@ from ..settings import Budget, Oversize
 from ..sizes import format_bytes
 from ..terms import DeviceKind, Refusal
 from ..trainers.ppocr.costs import SERVER_DETECTOR
+from .policy import allows_inexact
 from .retry import Attempts, attempt
 from .sharing import BudgetGate
 
@@ -177,7 +178,7 @@ class LineGuard:
             f"and the budget is {format_bytes(allowed.bytes)}"
         )
         is_explained = self._cost.is_measured and needed > min(allowed.bytes, allowed.limit.free)
-        if mode in (Oversize.ERROR, Oversize.BAND):
+        if not allows_inexact(mode):
             problem += f", and memsafe.oversize is {mode}"
             raise attempts.final_error(allowed.exceeded(problem, needed, Refusal.NOT_ALLOWED), is_explained)
         width = min(own_width, self._cost.max_width(allowed.bytes))

@@ -1,4 +1,4 @@
-"""The `oversize` policy: an input runs whole if it can, and otherwise in the most exact way that fits."""
+"""Guards a network: an input runs whole if it can, and otherwise in the most exact way that fits."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from ..terms import DeviceKind, Guard, Refusal, Term
 from ..trainers.ppocr.costs import SERVER_DETECTOR
 from .bands import BandsDoNotFit
 from .cost import Cost, fit_cost
+from .policy import allows_bands, allows_inexact, asks_for_scaling
 from .retry import Attempts, KnownFailure, attempt
 from .sharing import BudgetGate
 from .tiles import SMALLEST_INPUT, capped_size
@@ -161,7 +162,7 @@ class OversizeGuard:
             self._memory.release_cache()
         allowed, cost = self._judge(forward.measure, forward.batch, forward.pixels, budget, forward.assumed)
         needed, smallest = cost.of(forward.pixels), forward.batch * SMALLEST_INPUT
-        bands = _BandTries(forward.bands) if forward.bands and mode in (Oversize.AUTO, Oversize.BAND) else None
+        bands = _BandTries(forward.bands) if forward.bands and allows_bands(mode) else None
         failed = self._known_failure.size_that_fails(allowed.limit.free)
         if has_failed:
             failed = self._note_failure(forward, forward.pixels, cost, allowed, attempts)
@@ -274,10 +275,10 @@ def _exact_way(
 
 def _inexact_way(forward: Forward[_Output], mode: Oversize, pixels: int, share: float) -> Outcome[_Output] | None:
     """Run in tiles or scaled down. None if `mode` allows neither, or neither fits."""
-    if pixels < forward.batch * SMALLEST_INPUT or mode in (Oversize.BAND, Oversize.ERROR):
+    if pixels < forward.batch * SMALLEST_INPUT or not allows_inexact(mode):
         return None
     per_image = max(SMALLEST_INPUT, int(pixels * share) // forward.batch)
-    if forward.run_tiled and mode is not Oversize.CAP:
+    if forward.run_tiled and not asks_for_scaling(mode):
         return Outcome(forward.run_tiled(per_image), Adjustment.TILED)
     if forward.run_scaled:
         height, width = capped_size(forward.size, per_image)

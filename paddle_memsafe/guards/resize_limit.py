@@ -48,6 +48,10 @@ class ResizeLimits:
         max_pixels = max(max_pixels, ALWAYS_ALLOWED)
         return capped_size(size, max_pixels) if pixels > max_pixels else None
 
+    def can_keep(self, source: tuple[int, int], size: tuple[int, int]) -> bool:
+        """Whether `size` would be kept if the exact result were asked for."""
+        return self.limited_size(source, size, Oversize.BAND) is None
+
     def exceeded_by(self, size: tuple[int, int]) -> tuple[Allowance, int]:
         """The allowance that an input of this size does not fit in, and the bytes that it needs there."""
         pixels = size[0] * size[1]

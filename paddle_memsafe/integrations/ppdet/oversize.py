@@ -12,10 +12,11 @@ from typing import Any
 from ...errors import BudgetError
 from ...guards.arguments import Arguments
 from ...guards.oversize import Outcome
+from ...guards.policy import BudgetRole, budget_role, without_tiles
 from ...guards.retry import attempt
 from ...log import warn_once
 from ...runtime import Patch, current, settings, when_on
-from ...settings import Budget, Oversize
+from ...settings import Budget
 from ...trainers.ppdet.costs import UNKNOWN_DETECTION
 from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
 from ..shared.tally import Tally
@@ -89,16 +90,14 @@ def _run_model(call: NetworkCall, dense_parts_done: threading.Event, /, *args: A
 
 def _run_within_budget(call: NetworkCall, inputs: Mapping[str, Any]) -> Outcome[Any]:
     """A budget may have been chosen for the masks alone. So only a real lack of memory caps or refuses an image."""
-    mode, budget = settings().oversize, settings().budget
+    mode, budget = without_tiles(settings().oversize), settings().budget
     can_scale = "im_shape" in inputs and "scale_factor" in inputs
     run_scaled = functools.partial(_run_scaled, call, inputs) if can_scale else None
-    if mode is Oversize.BAND:
+    if budget_role(mode) is BudgetRole.BINDING:
         return call.guarded(mode, budget, UNKNOWN_DETECTION, run_scaled=run_scaled)
-    if mode is Oversize.TILE:  # boxes cannot be stitched
-        mode = Oversize.AUTO
-    if mode is Oversize.AUTO and budget != Budget():
+    if budget_role(mode) is BudgetRole.PREFERRED and budget != Budget():
         with suppress(BudgetError):
-            if success := attempt(lambda: call.guarded(Oversize.AUTO, budget, UNKNOWN_DETECTION)):
+            if success := attempt(lambda: call.guarded(mode, budget, UNKNOWN_DETECTION)):
                 return success.result
         warn_once("the network does not fit memsafe.budget even in bands, so it may use whatever memory is free")
     return call.guarded(mode, Budget(), UNKNOWN_DETECTION, run_scaled=run_scaled)

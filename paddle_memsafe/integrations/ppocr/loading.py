@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...findings import Finding
+from ...guards.policy import allows_inexact
 from ...guards.resize_limit import ALWAYS_ALLOWED, ResizeLimits
 from ...log import log
 from ...monitor.channel import Channel
@@ -16,7 +17,6 @@ from ...probes.budget import Allowance, allowance
 from ...probes.host import HostMemory
 from ...runtime import Patch, current, settings, when_on
 from ...scan.config import Config
-from ...settings import Oversize
 from ...terms import Code, Phase, Refusal, SampleName, Severity
 from ...trainers.ppocr.frontend.datasets import detector_of
 from ...trainers.ppocr.frontend.transforms import det_resize_for_test
@@ -71,7 +71,7 @@ def _report_or_refuse_cap(data: dict[str, Any], size: tuple[int, int], allowed: 
     run = ocr_run()
     if "img_path" in data:  # in a data set, which would swallow an exception; the model's guard raises it
         Channel.shared().send(InputCapped(current().origin(), data["img_path"], needed, allowed.device, allowed.bytes))
-    elif settings().oversize in (Oversize.ERROR, Oversize.BAND):
+    elif not allows_inexact(settings().oversize):
         message = f"{run.loop.sample or 'An image'} would be resized to {size[1]}x{size[0]}, and memsafe.oversize is {settings().oversize}"
         raise allowed.exceeded(message, needed, Refusal.NOT_ALLOWED)
     elif run.phase is Phase.PREDICT:

@@ -15,12 +15,12 @@ import numpy as np
 
 from ...errors import BudgetError
 from ...guards.oversize import Adjustment
+from ...guards.policy import allows_inexact, asks_for_scaling
 from ...guards.tiles import run_tiled
 from ...log import warn_once
 from ...masks import to_numpy
 from ...runtime import Patch, current, settings, when_on
 from ...runtime.rewiring import with_globals
-from ...settings import Oversize
 from ...terms import Refusal
 from ...trainers.ppocr.costs import SERVER_DETECTOR
 from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
@@ -94,7 +94,7 @@ def _run_guarded(detector: _Detector, call: NetworkCall) -> Any:
     run.cap_scale = None
     run.tally.count_batch(call.image.shape[0])
     run.read_loader_messages()
-    if mode in (Oversize.ERROR, Oversize.BAND) and (capped := run.capped_by_loader.get(str(sample))):
+    if not allows_inexact(mode) and (capped := run.capped_by_loader.get(str(sample))):
         raise BudgetError(
             f"{sample} would be resized to more pixels than fit in memory, and memsafe.oversize is {mode}",
             device=capped.device,
@@ -110,7 +110,7 @@ def _run_guarded(detector: _Detector, call: NetworkCall) -> Any:
         run_tiled=functools.partial(_run_tiled, call) if is_stitchable else None,
         run_scaled=lambda size: call.run_on(scaled_down(call.image, size)),
     )
-    if outcome.adjustment is Adjustment.CAPPED and mode is not Oversize.CAP:
+    if outcome.adjustment is Adjustment.CAPPED and not asks_for_scaling(mode):
         warn_once(f"the maps of {detector.post_process or 'this model'} cannot be stitched, so an input was capped")
     run.tally.add_adjustment(outcome.adjustment, sample)
     run.cap_scale = outcome.scale

@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...guards.policy import Handling, handling_of, is_guarded
 from ...pricing import DENSE_TRUTH, LINE_ATTENTION, NetworkCosts, border_map_bytes, is_blown_up, paste_bytes, rle_bytes
-from ...settings import Oversize, Paste, Targets
+from ...settings import Paste, Targets
 from ...sizes import GIB, counted, format_bytes
 from ...terms import Code, DeviceKind, Severity
 from ..labels import Sample, Source
@@ -16,7 +17,7 @@ from ..resize import Size
 from ..spec import Fix, ScanSpec, Split
 from .estimates import Estimate, Site
 from .files import Fault, place_of
-from .handling import Handling, fix_for_exact_result, handling_of
+from .handling import fix_for_exact_result
 
 __all__ = ["Limits", "MemoryChecks", "TooManyBoxes"]
 
@@ -118,7 +119,7 @@ class MemoryChecks:
         in_bands, mode = network.peak_in_bands(limits.device, pixels), self._spec.guard("oversize")
         fits, bands_fit, blown_up = needed <= limits.budget, in_bands <= limits.budget, is_blown_up(size, shape)
         blown_up &= not network.reads_lines
-        if fits and (not blown_up or mode != Oversize.OFF):
+        if fits and (not blown_up or is_guarded(mode)):
             return needed, None, None
         handling = handling_of(mode, bands_fit, can_tile=not split.resize_option)
         if handling in (Handling.BANDS, Handling.AS_ASKED):

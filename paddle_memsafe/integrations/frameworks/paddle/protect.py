@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from ....errors import MemSafeError
 from ....guards.arguments import leaves
 from ....guards.oversize import Adjustment
+from ....guards.policy import asks_for_inexact, exact_only
 from ....log import log
 from ....runtime import current, report_unprotected
-from ....settings import Oversize, Settings
+from ....settings import Settings
 from ....trainers.ppocr.costs import SERVER_DETECTOR
 from ... import patch_frameworks
 from .bands import is_compiled
@@ -37,7 +38,7 @@ def protect(layer: _Layer, **settings: Any) -> _Layer:
 
     if not isinstance(layer, paddle.nn.Layer):
         raise MemSafeError(f"protect takes a paddle.nn.Layer, not {type(layer).__name__}")
-    if Settings.of(settings).oversize in (Oversize.TILE, Oversize.CAP):
+    if asks_for_inexact(Settings.of(settings).oversize):
         raise MemSafeError(f"protect is always exact, so it cannot take oversize={settings['oversize']}")
     patch_frameworks()
     handler = functools.partial(_run_protected, settings)
@@ -63,8 +64,7 @@ def _run_protected(keywords: Mapping[str, Any], call: NetworkCall) -> Any:
         )
         return call.run()
     settings = _settings(keywords)
-    mode = Oversize.ERROR if settings.oversize is Oversize.ERROR else Oversize.BAND
-    outcome = call.guarded(mode, settings.budget, SERVER_DETECTOR)
+    outcome = call.guarded(exact_only(settings.oversize), settings.budget, SERVER_DETECTOR)
     if outcome.adjustment is Adjustment.BANDED and current().notices.is_new("first input in bands"):
         log.info(f"a {call.size[1]}x{call.size[0]} input ran in bands, with the same output; later ones are not logged")
     return outcome.output

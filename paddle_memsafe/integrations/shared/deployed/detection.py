@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ....guards.oversize import Adjustment, Forward, Outcome
+from ....guards.policy import asks_for_inexact, for_deployed
 from ....guards.resize_limit import ALWAYS_ALLOWED, ResizeLimits
 from ....guards.tiles import run_tiled
 from ....log import log
@@ -15,7 +16,6 @@ from ....probes.budget import allowance
 from ....probes.host import HostMemory
 from ....runtime import settings
 from ....runtime.service import service
-from ....settings import Oversize
 from ....terms import Refusal
 from ....trainers.ppocr.costs import SERVER_DETECTOR
 from .exported import ExportedModel
@@ -23,7 +23,6 @@ from .predictors import Predictor, RunModel
 
 __all__ = ["detect", "input_name", "limited_resize"]
 
-_INEXACT_MODES = (Oversize.TILE, Oversize.CAP)
 _LARGE_PAGE = 1_000_000  # pixels. The tensors of such a page would be freed at the end of the call in any case
 
 
@@ -46,13 +45,13 @@ def limited_resize(
         lambda side: predictor.measure(run_model, 3, (side, side)), size[0] * size[1], settings().budget
     )
     limits = ResizeLimits(allowance(HostMemory()), allowed, SERVER_DETECTOR, cost=cost)
-    limited = limits.limited_size(source, size, Oversize.BAND if mode is Oversize.AUTO else mode)
+    limited = limits.limited_size(source, size, for_deployed(mode))
     if limited is None:
         return None
     problem = f"{input_name()} ({source[1]}x{source[0]}) would be resized to {size[1]}x{size[0]}"
-    if mode not in _INEXACT_MODES:
+    if not asks_for_inexact(mode):
         allowed, needed = limits.exceeded_by(size)
-        if limits.limited_size(source, size, Oversize.BAND) is None:
+        if limits.can_keep(source, size):
             raise allowed.exceeded(f"{problem}, and memsafe.oversize is {mode}", needed, Refusal.NOT_ALLOWED)
         remedy = "set memsafe.oversize=cap to read it at a smaller size"
         raise allowed.exceeded(f"{problem}, which does not fit in memory; {remedy}", needed, Refusal.NOTHING_FITS)
@@ -66,7 +65,7 @@ def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchab
     run = functools.partial(predictor.run, run_model)
     if not settings().is_on("oversize"):
         return Outcome(run(x))
-    may_be_inexact = settings().oversize in _INEXACT_MODES
+    may_be_inexact = asks_for_inexact(settings().oversize)
     forward = Forward(
         sample=input_name(),
         batch=len(x),

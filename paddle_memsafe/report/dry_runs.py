@@ -11,8 +11,8 @@ from ..diagnose.commands import RunCommand
 from ..diagnose.dry_runs import diagnose_dry_run, handling_in
 from ..diagnose.measurements import Curve, Measurements, Stage
 from ..findings import Finding
+from ..guards.policy import Handling
 from ..probes.heap import MAP_LARGE_BLOCKS
-from ..scan.checks.handling import Handling
 from ..sizes import counted, format_bytes
 from ..terms import Code, DeviceKind, Severity
 from .page import Chart, Page

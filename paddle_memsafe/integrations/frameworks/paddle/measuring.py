@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -17,6 +15,7 @@ from ....probes.readings import MemoryLimit
 from ....runtime import current
 from ....terms import Series
 from .meter import metering
+from .polling import polling_peak
 
 __all__ = ["current_gate", "current_memory", "peak_of"]
 
@@ -61,23 +60,10 @@ def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int 
     if series is None:
         allocator.warn_if_not_counted()
         return None
-    seen: set[int] = set()
-    done = threading.Event()
-
-    def poll() -> None:
-        while not done.is_set():
-            seen.add(allocator.sizes()[series])
-            time.sleep(_POLL_SECONDS)
-
-    thread = threading.Thread(target=poll, daemon=True)
-    try:
-        with metering(allocator, series) as meter:
-            start, old_peak = meter.now(), allocator.peaks()[series]
-            thread.start()
+    with metering(allocator, series) as meter:
+        start, old_peak = meter.now(), allocator.peaks()[series]
+        with polling_peak(lambda: allocator.sizes()[series], _POLL_SECONDS) as polled:
             call()
-    finally:
-        done.set()
-    thread.join()
     new_peak = allocator.peaks()[series]
-    peak = max(start, *seen, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
+    peak = max(start, polled.bytes, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
     return int(peak * GPU_MARGIN) if series is Series.GPU else peak

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import psutil
 
@@ -19,18 +16,14 @@ from ....runtime import settings
 from ....settings import Budget
 from ....sizes import format_bytes
 from ...frameworks.paddle.measuring import current_memory
+from ...frameworks.paddle.polling import Peak, polling_peak
 
-__all__ = ["Device", "Peak"]
+__all__ = ["Device"]
 
 _POLL_SECONDS = 2e-4
 _MARGIN = 0.03  # of what is free on a card. A long epoch can leave worse fragments than a trial does
 _MARGIN_IF_SHAPES_VARY = 0.08  # each step then lays out its tensors anew, and one in many is unlucky
 _FRAGMENTS = 0.1  # of what a budget leaves for a step
-
-
-@dataclass
-class Peak:
-    bytes: int = 0
 
 
 class Device:
@@ -109,30 +102,17 @@ class Device:
 
     @contextmanager
     def measuring(self) -> Iterator[Peak]:
-        peak, done, allocator = Peak(self.held()), threading.Event(), self.allocator
+        allocator = self.allocator
         if allocator.gpu is not None and self._reset_card_peak:
+            peak = Peak(self.held())
             self._reset_card_peak("Allocated", allocator.gpu)
             yield peak
             peak.bytes = allocator.peaks()[self._series] - self._filled
             return
         allocator.reset_host_peak()
         earlier_peak = allocator.peaks()[self._series]
-
-        def look() -> None:
-            peak.bytes = max(peak.bytes, self.held())
-
-        def poll() -> None:  # for Paddle 2, whose counter cannot be reset
-            while not done.is_set():
-                look()
-                time.sleep(_POLL_SECONDS)
-
-        thread = threading.Thread(target=poll, daemon=True)
-        thread.start()
-        try:
+        with polling_peak(self.held, _POLL_SECONDS) as peak:  # for Paddle 2, whose counter cannot be reset
             yield peak
-        finally:
-            done.set()
-            thread.join()
-        look()
+        peak.bytes = max(peak.bytes, self.held())
         if allocator.peaks()[self._series] > earlier_peak:
             peak.bytes = max(peak.bytes, allocator.peaks()[self._series] - self._filled)

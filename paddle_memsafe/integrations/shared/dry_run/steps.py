@@ -16,8 +16,9 @@ from ....errors import MemSafeError
 from ....guards.arguments import leaves, with_leaves
 from ....log import log
 from ....sizes import format_bytes
+from ...frameworks.paddle.polling import Peak
 from . import save
-from .peaks import Device, Peak
+from .peaks import Device
 
 __all__ = ["Steps", "as_tensors", "bytes_in"]
 

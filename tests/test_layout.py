@@ -1,6 +1,7 @@
 """Imports point one way, and only `integrations` knows the trainers."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,18 @@ def test_import_direction(layer):
 
 def test_every_layer_is_listed():
     assert set(map(layer_of_file, PACKAGE.rglob("*.py"))) == set(ORDER)
+
+
+def test_no_imports_form_a_circle():
+    """Imports inside functions and under `TYPE_CHECKING` count too."""
+    paths = {path.relative_to(PACKAGE.parent).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
+    modules = {parts[:-1] if parts[-1] == "__init__" else parts: path for parts, path in paths.items()}
+    graph = {}
+    for module, path in modules.items():
+        names = [tuple(name) for name in imports(path) if name[-1] != "__version__"]
+        graph[module] = {name if name in modules else name[:-1] for name in names} - {module}
+    order = list(graphlib.TopologicalSorter(graph).static_order())  # a CycleError names the circle
+    assert order.index(("paddle_memsafe", "runtime", "core")) < order.index(("paddle_memsafe", "runtime", "loop"))
 
 
 def test_only_guards_interpret_the_oversize_mode():

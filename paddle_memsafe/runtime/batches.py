@@ -1,17 +1,24 @@
-"""Describes a batch for the record: which samples it holds, and its shape."""
+"""Describes a batch for the record: which samples it holds, its shape, and where in the run it comes."""
 
 from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..terms import SampleName
 
-__all__ = ["MAX_NAMED_SAMPLES", "Batch", "input_shape", "sample_list", "shape_of"]
+__all__ = ["MAX_NAMED_SAMPLES", "Batch", "Position", "input_shape", "sample_list", "shape_of"]
 
 MAX_NAMED_SAMPLES = 16
+
+
+class Position(NamedTuple):
+    """Where a trainer is in its run."""
+
+    phase: str
+    epoch: int | None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..findings import Finding
 from ..log import warn_once
@@ -18,7 +18,7 @@ from ..monitor.recorder import Recorder
 from ..records.lines import Setup
 from ..settings import Settings
 from ..terms import Phase, SampleName
-from .batches import Batch, sample_list, shape_of
+from .batches import Batch, Position, sample_list, shape_of
 from .core import current
 from .exits import SuddenExits
 from .layers import SET_VARIABLE
@@ -29,13 +29,6 @@ from .workers import Workers
 __all__ = ["Loop", "Position", "announce_trainer"]
 
 _NO_BATCH = Batch()
-
-
-class Position(NamedTuple):
-    """Where a trainer is in its run."""
-
-    phase: str
-    epoch: int | None
 
 
 def announce_trainer(

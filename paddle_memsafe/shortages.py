@@ -40,7 +40,7 @@ class Shortage:
     own: int | None = None
     """Held by the process that failed."""
     limit: int | None = None
-    """The cap on that process's share of the card."""
+    """The limit on that process's share of the card."""
     budget: int | None = None
     """What a guard allowed, if it refused the request before trying it."""
     refusal: Refusal | None = None

@@ -20,7 +20,7 @@ from ..sizes import format_bytes
 from ..terms import DeviceKind, Guard, Refusal, Term
 from ..trainers.ppocr.costs import SERVER_DETECTOR
 from .bands import BandsDoNotFit
-from .cost import Cost, fit_cost
+from .measured_cost import Cost, fit_cost
 from .policy import allows_bands, allows_inexact, asks_for_scaling
 from .retry import Attempts, KnownFailure, attempt
 from .sharing import BudgetGate
@@ -73,9 +73,12 @@ class Forward(Generic[_Output]):
     run_scaled: Callable[[tuple[int, int]], _Output] | None = None
     """Runs on the images scaled down to this height and width. None if the caller could not use the output."""
 
+    least_pixels: int = 0
+    """For a call whose output is enlarged beyond its input. It is priced as if the input had this many pixels."""
+
     @property
     def pixels(self) -> int:
-        return self.batch * self.size[0] * self.size[1]
+        return max(self.batch * self.size[0] * self.size[1], self.least_pixels)
 
     def __str__(self) -> str:
         return f"{self.sample} ({self.size[1]}x{self.size[0]} at the network)"

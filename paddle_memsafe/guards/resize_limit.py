@@ -8,7 +8,7 @@ from ..pricing import NetworkCosts, is_blown_up
 from ..probes.budget import Allowance
 from ..settings import Oversize
 from ..terms import DeviceKind
-from .cost import Cost
+from .measured_cost import Cost
 from .tiles import capped_size
 
 __all__ = ["ALWAYS_ALLOWED", "ResizeLimits"]

@@ -30,7 +30,7 @@ class ProcessState(NamedTuple):
 
     sizes: Sizes
     gpu_limit: int
-    """The cap that the user has put on its GPU memory, or 0."""
+    """The limit that the user has put on its GPU memory, or 0."""
     evidence: Evidence
     """Its command, settings and guards."""
     findings: Iterable[Finding]

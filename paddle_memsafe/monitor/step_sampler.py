@@ -76,7 +76,7 @@ class StepSampler:
         return {series: size for series, size in sizes.items() if series is not Series.CPU}
 
     def gpu_limit(self) -> int:
-        """The cap that the user has put on this process's memory on each card, or 0."""
+        """The limit that the user has put on this process's memory on each card, or 0."""
         if self._torch:
             return self._failsafe.call(_TORCH, self._torch.gpu_limit) or 0
         card = next(iter(self.cards.values()), None)

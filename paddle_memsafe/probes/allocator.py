@@ -102,7 +102,7 @@ class Allocator:
         return self._card.total() if self._card else 0
 
     def gpu_flag_limit(self) -> int:
-        """The cap that the user has put on Paddle's GPU memory, or 0."""
+        """The limit that the user has put on Paddle's GPU memory, or 0."""
         flag = "FLAGS_gpu_memory_limit_mb"
         return int(self._paddle.get_flags(flag)[flag]) * MIB if self.is_cuda else 0
 

@@ -41,7 +41,7 @@ class TorchAllocator:
         return {_GPU: self._highest}
 
     def gpu_limit(self) -> int:
-        """The cap from `set_per_process_memory_fraction`, or 0. Before PyTorch 2.6 it cannot be read."""
+        """The limit from `set_per_process_memory_fraction`, or 0. Before PyTorch 2.6 it cannot be read."""
         read = getattr(self._cuda, "get_per_process_memory_fraction", None)
         share = read(self.gpu) if read else 1
         return int(share * self._cuda.get_device_properties(self.gpu).total_memory) if share < 1 else 0

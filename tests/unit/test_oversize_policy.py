@@ -7,7 +7,7 @@ import pytest
 
 from paddle_memsafe import BudgetError
 from paddle_memsafe.guards.bands import BandsDoNotFit
-from paddle_memsafe.guards.cost import Cost, fit_cost
+from paddle_memsafe.guards.measured_cost import Cost, fit_cost
 from paddle_memsafe.guards.oversize import OversizeGuard
 from paddle_memsafe.guards.sharing import BudgetGate
 from paddle_memsafe.probes.readings import LimitKind

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ...guards.lines import NARROWEST
+from ...guards.text_lines import NARROWEST
 from ...runtime import Patch, is_on, report_unprotected, when_on
 from ...runtime.service import service
 from ...terms import Protection

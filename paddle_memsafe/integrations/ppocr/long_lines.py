@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ...guards.lines import LineBatch, LineGuard
+from ...guards.text_lines import LineBatch, LineGuard
 from ...runtime import settings, when_on
 from ..frameworks.paddle.measuring import current_gate, current_memory
 from ..frameworks.paddle.networks import NetworkCall, intercept_evaluation, scaled_down

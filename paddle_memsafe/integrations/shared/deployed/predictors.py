@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ....guards.lines import LineGuard
 from ....guards.oversize import OversizeGuard
 from ....guards.sharing import BudgetGate
+from ....guards.text_lines import LineGuard
 from ....probes.allocator import Allocator
 from ....probes.budget import MemorySource, memory_source
 from ....probes.heap import map_large_blocks, trim_heap
@@ -23,7 +23,7 @@ from ....shortages import shortage_of
 from ....terms import DeviceKind, Series
 from ...frameworks.paddle.measuring import peak_of
 from .exported import Engine, ExportedModel
-from .leftovers import CardLeftovers, HostLeftovers, Leftovers
+from .idle_memory import CardIdleMemory, HostIdleMemory, IdleMemory
 
 __all__ = ["Predictor", "RunModel", "predictor_for"]
 
@@ -47,9 +47,9 @@ class Predictor:
         self._allocator = Allocator(paddle, device)
         self._allocator.warn_if_not_counted()
         self._lock = threading.RLock()  # Paddle's predictor keeps its inputs and outputs in itself
-        self._leftovers = current().state(Leftovers).on(self._allocator)
-        self._leftovers.predictors[self] = None
-        self._memory = _ReclaimableMemory(memory_source(device, self._allocator), self._leftovers)
+        self._idle_memory = current().state(IdleMemory).on(self._allocator)
+        self._idle_memory.predictors[self] = None
+        self._memory = _ReclaimableMemory(memory_source(device, self._allocator), self._idle_memory)
         self._gate = current().state(BudgetGate).for_device(self._allocator.device_name)
         self.guard = OversizeGuard(self._memory, self._gate, current().reporter.guard_acted)
         self._line_guards: dict[int, LineGuard] = {}
@@ -71,13 +71,13 @@ class Predictor:
     def run(self, run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
         """Run it for one thread at a time. If memory runs out, what it had allocated is freed."""
         with service().call() as call, self._lock:
-            for leftovers in (self._leftovers, current().state(Leftovers).host):
-                call.when_done[leftovers] = leftovers.return_if_large
+            for idle_memory in (self._idle_memory, current().state(IdleMemory).host):
+                call.when_done[idle_memory] = idle_memory.return_if_large
             if x.shape != self._last_shape:  # oneDNN would keep a set of tensors for each shape
                 self.clear_tensors()
             self._last_shape = x.shape
             try:
-                return _run_in_sound_thread(run_model, x)
+                return _run_where_onednn_compiles(run_model, x)
             except Exception as error:
                 if shortage_of(error):
                     self.release()
@@ -97,7 +97,7 @@ class Predictor:
             reserved = self._gpu_reserved()
             try:
                 blank = np.zeros((1, channels, *size), np.float32)
-                peak = peak_of(lambda: _run_in_sound_thread(run_model, blank), self._allocator)
+                peak = peak_of(lambda: _run_where_onednn_compiles(run_model, blank), self._allocator)
                 return None if peak is None else max(peak, self._gpu_reserved() - reserved)
             except Exception as error:
                 if shortage_of(error):
@@ -127,9 +127,9 @@ class Predictor:
 class _ReclaimableMemory:
     """A device's `MemorySource`, whose cache includes what each predictor on that device keeps from its earlier calls."""
 
-    def __init__(self, source: MemorySource, leftovers: HostLeftovers | CardLeftovers) -> None:
+    def __init__(self, source: MemorySource, idle_memory: HostIdleMemory | CardIdleMemory) -> None:
         self._source = source
-        self._leftovers = leftovers
+        self._idle_memory = idle_memory
 
     @property
     def device(self) -> DeviceKind:
@@ -139,14 +139,14 @@ class _ReclaimableMemory:
         return self._source.limit()
 
     def release_cache(self) -> None:
-        self._leftovers.return_all()
+        self._idle_memory.return_all()
 
 
 class _Compiler(threading.local):
     has_failed = False
 
 
-def _run_in_sound_thread(run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
+def _run_where_onednn_compiles(run_model: RunModel, x: np.ndarray) -> list[np.ndarray]:
     """Once oneDNN's compiler has run out of memory in a thread, it fails there for good. Another thread then runs it."""
     compiler = current().state(_Compiler)
     if compiler.has_failed:

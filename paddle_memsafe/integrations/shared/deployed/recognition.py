@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from ....guards.lines import LineBatch
+from ....guards.text_lines import LineBatch
 from ....runtime import settings
 from .detection import input_name
 from .predictors import Predictor, RunModel

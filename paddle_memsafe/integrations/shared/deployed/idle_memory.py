@@ -13,7 +13,7 @@ from ....probes.process import OwnMemory
 from ....sizes import MIB
 from ....terms import Series
 
-__all__ = ["CardLeftovers", "HostLeftovers", "Leftovers"]
+__all__ = ["CardIdleMemory", "HostIdleMemory", "IdleMemory"]
 
 _WORTH_RETURNING = 96 * MIB  # less than this is not worth the time that the next call needs to get it again
 _SECONDS_BETWEEN_RETURNS = 30
@@ -26,7 +26,7 @@ class _KeepsTensors(Protocol):
 _Predictors = weakref.WeakKeyDictionary[_KeepsTensors, None]
 
 
-class HostLeftovers:
+class HostIdleMemory:
     """The tensors of the predictors that are on no card that Paddle counts, and the freed heap."""
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class HostLeftovers:
         self._level = self._own.rss()
 
 
-class CardLeftovers:
+class CardIdleMemory:
     """The tensors of the predictors on one card, and Paddle's cache there."""
 
     def __init__(self, allocator: Allocator) -> None:
@@ -73,17 +73,17 @@ class CardLeftovers:
         return self._allocator.sizes().get(Series.GPU_RESERVED, 0)
 
 
-class Leftovers:
-    """Those of all devices. Get this object with `Runtime.state`."""
+class IdleMemory:
+    """The idle memory of all devices. Get this object with `Runtime.state`."""
 
     def __init__(self) -> None:
-        self.host = HostLeftovers()
-        self._cards: dict[str, CardLeftovers] = {}
+        self.host = HostIdleMemory()
+        self._cards: dict[str, CardIdleMemory] = {}
 
-    def on(self, allocator: Allocator) -> HostLeftovers | CardLeftovers:
+    def on(self, allocator: Allocator) -> HostIdleMemory | CardIdleMemory:
         if allocator.gpu is None:
             return self.host
-        return self._cards.setdefault(allocator.device_name, CardLeftovers(allocator))
+        return self._cards.setdefault(allocator.device_name, CardIdleMemory(allocator))
 
 
 def _clear_tensors(predictors: _Predictors) -> None:

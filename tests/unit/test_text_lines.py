@@ -3,8 +3,8 @@
 import pytest
 
 from paddle_memsafe import BudgetError
-from paddle_memsafe.guards.lines import LineBatch, LineCost, LineGuard
 from paddle_memsafe.guards.sharing import BudgetGate
+from paddle_memsafe.guards.text_lines import LineBatch, LineCost, LineGuard
 from paddle_memsafe.probes.readings import LimitKind
 from paddle_memsafe.settings import Budget, Oversize
 from paddle_memsafe.terms import DeviceKind

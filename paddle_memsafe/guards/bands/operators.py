@@ -86,6 +86,8 @@ class Operator:
     """Multiplications for each number of the output."""
     reduction: Reduction | None = None
     """Set if it reduces each channel to one number."""
+    is_resizing: bool = False
+    """It treats each channel alone, so it can run on one at a time."""
 
 
 def pointwise(shape: Shape, scratch: float = 0) -> Operator:
@@ -186,7 +188,7 @@ def resizing(
             along.append(Geometry(around * factor, (1 + around) * factor - 1, down=factor))
         else:
             along.append(None)
-    return Operator((shape[0], shape[1], size[0], size[1]), (along[0], along[1]), work=4)
+    return Operator((shape[0], shape[1], size[0], size[1]), (along[0], along[1]), work=4, is_resizing=True)
 
 
 def _rounds_well(factor: int, length: int) -> bool:

@@ -105,6 +105,12 @@ class NetworkCall:
     """Runs the network on blank arguments, to measure it. By default that is an ordinary call."""
     is_in_dense_parts: Callable[[], bool] = lambda: True
     """False once the call has gone on to work, such as choosing boxes, that the budget is not for."""
+    in_parts: Callable[[int], Any] | None = None
+    """Makes the call exactly, within this many bytes, or raises BandsDoNotFit. By default that is `run_in_bands`."""
+    least_pixels: int = 0
+    """As in `Forward`."""
+    variant: object = None
+    """Tells apart the ways to call one network that have different costs."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -135,11 +141,37 @@ class NetworkCall:
             run=self.run,
             measure=lambda side: self.measure((side, side)),
             assumed=assumed,
-            bands=_Bands(self),
+            bands=self.in_parts or self.run_in_bands,
+            least_pixels=self.least_pixels,
             run_tiled=run_tiled,
             run_scaled=run_scaled,
         )
         return self._guard().run(forward, mode, budget)
+
+    def run_in_bands(self, room: int) -> Any:
+        """Raises BandsDoNotFit. It runs without gradients, since a graph would hold every band."""
+        import paddle
+
+        allocator = Allocator(paddle)
+        series, layers = allocator.series, self.network.sublayers(include_self=True)
+        if series is None or is_compiled(self.network) or any(_updates_statistics(layer) for layer in layers):
+            raise BandsDoNotFit
+        # On a GPU a plan does not see cuDNN's workspace, or the gaps between the allocator's blocks.
+        workspace, margin = (min(GPU_WORKSPACE, room // 2), GPU_MARGIN) if series is Series.GPU else (0, 1)
+        limit = allocator.sizes()[series] + int((room - workspace) / margin)
+        try:
+            output = run_in_bands(
+                self.network,
+                self.run,
+                self.image.shape[0],
+                lambda: limit - allocator.sizes()[series],
+                self.is_in_dense_parts,
+            )
+        except BandsDoNotFit as error:
+            raise BandsDoNotFit(error.needed and int(error.needed * margin + workspace)) from None
+        if paddle.is_grad_enabled():
+            warn_once("an input that does not fit was evaluated without gradients; paddle.no_grad() silences this")
+        return output
 
     def blank_run(self, size: tuple[int, int]) -> Callable[[], object]:
         """A function that runs the network on zeros of this height and width. Other images shrink in proportion."""
@@ -170,7 +202,13 @@ class NetworkCall:
     def _guard(self) -> OversizeGuard:
         import paddle
 
-        kind = (paddle.get_device(), paddle.is_grad_enabled(), _precision(self.image), self.image.shape[1])
+        kind = (
+            paddle.get_device(),
+            paddle.is_grad_enabled(),
+            _precision(self.image),
+            self.image.shape[1],
+            self.variant,
+        )
         known = current().state(_Networks).intercepted[self.network].guards
         if kind not in known:
             known[kind] = OversizeGuard(current_memory(), current_gate(), current().reporter.guard_acted)
@@ -185,37 +223,6 @@ def _precision(image: Any) -> str:
     if str(tracer._amp_level).endswith("O0"):
         return str(image.dtype).rpartition(".")[2].lower()
     return str(tracer._amp_dtype)
-
-
-class _Bands:
-    """The `Bands` of one call. They run without gradients, since a graph would hold every band."""
-
-    def __init__(self, call: NetworkCall) -> None:
-        self._call = call
-
-    def run(self, room: int) -> Any:
-        import paddle
-
-        call, allocator = self._call, Allocator(paddle)
-        series, layers = allocator.series, call.network.sublayers(include_self=True)
-        if series is None or is_compiled(call.network) or any(_updates_statistics(layer) for layer in layers):
-            raise BandsDoNotFit
-        # On a GPU a plan does not see cuDNN's workspace, or the gaps between the allocator's blocks.
-        workspace, margin = (min(GPU_WORKSPACE, room // 2), GPU_MARGIN) if series is Series.GPU else (0, 1)
-        limit = allocator.sizes()[series] + int((room - workspace) / margin)
-        try:
-            output = run_in_bands(
-                call.network,
-                call.run,
-                call.image.shape[0],
-                lambda: limit - allocator.sizes()[series],
-                call.is_in_dense_parts,
-            )
-        except BandsDoNotFit as error:
-            raise BandsDoNotFit(error.needed and int(error.needed * margin + workspace)) from None
-        if paddle.is_grad_enabled():
-            warn_once("an input that does not fit was evaluated without gradients; paddle.no_grad() silences this")
-        return output
 
 
 def _updates_statistics(layer: Any) -> bool:

@@ -15,15 +15,21 @@ a value or a hook that reads it, first gives it its whole value. So the network'
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from .....guards.bands import BandsDoNotFit
+from .....runtime import current
 from ..experiments import restoring_attributes_on_error
 from .interception import intercepting
 from .tracer import NoRoom, Tracer
 
-__all__ = ["is_compiled", "run_in_bands"]
+__all__ = ["before_resizing", "is_compiled", "run_in_bands"]
+
+
+class _Running(threading.local):
+    tracer: Tracer | None = None
 
 
 def run_in_bands(
@@ -36,7 +42,8 @@ def run_in_bands(
     """The output of `run`, which calls `network` on `batch` images. Raises BandsDoNotFit."""
     import paddle
 
-    tracer = Tracer(batch, room_left, is_counting)
+    running = current().state(_Running)
+    tracer = running.tracer = Tracer(batch, room_left, is_counting)
     try:
         with restoring_attributes_on_error(network), paddle.no_grad(), intercepting(tracer, network):
             output = run()
@@ -49,7 +56,18 @@ def run_in_bands(
         if "memory_size()" not in str(error):
             raise
         needed = None
+    finally:
+        running.tracer = None
     raise BandsDoNotFit(needed)
+
+
+def before_resizing(tensor: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+    """Inside `run_in_bands`, for a map that is resized last: the map before that, and the function that resizes it.
+
+    A caller that keeps only these two can make the large map one channel at a time.
+    """
+    tracer = current().state(_Running).tracer
+    return tracer.before_resizing(tensor) if tracer else None
 
 
 def is_compiled(layer: Any) -> bool:

@@ -61,6 +61,9 @@ def _places() -> list[_Place]:
 def _copies_of(places: list[_Place], network: Any) -> list[_Place]:
     """Where those functions are held under other names: after `from ... import`, or as a layer's activation."""
     names = {id(stock): name for _, _, stock, name in places}
+    # Offloading wraps the operators in their own module. Their copies are still the bare ones.
+    wrapped = [(stock, name) for _, _, stock, name in places if isinstance(stock, functools.partial)]
+    names.update({id(getattr(stock, "__wrapped__", stock)): name for stock, name in wrapped})
     known = {id(owner) for owner, _, _, _ in places}
     modules = [module for module in list(sys.modules.values()) if type(module) is type(sys)]
     copies = []

@@ -40,6 +40,10 @@ def is_pointwise(name: str, args: _Args, kwargs: dict[str, Any]) -> bool:
 
     if name in REDUCTIONS:
         return reduced_axes(name, args, kwargs) == ({1}, True)
+    if name == "argmax":
+        given = dict(zip(("x", "axis", "keepdim", "flatten", "dtype"), args), **kwargs)
+        is_plain = isinstance(given.get("axis"), int) and given.keys() <= {"x", "axis", "keepdim", "flatten", "dtype"}
+        return is_plain and given["axis"] in (1, -3) and given.get("keepdim") is True and not given.get("flatten")
     if kwargs:
         return False
     if name in _ELEMENTWISE:

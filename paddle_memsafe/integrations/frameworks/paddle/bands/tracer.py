@@ -104,6 +104,16 @@ class Tracer:
         with self._own_calls():
             self._fill(self._living())
 
+    def before_resizing(self, tensor: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+        """For the placeholder of a resized map: the map before that, and the function that resizes any of its channels."""
+        node = self._placeholders[id(tensor)][1] if id(tensor) in self._placeholders else None
+        if node is None or node.operator is None or node.kernel is None or not node.operator.is_resizing:
+            return None
+        kernel, (source,) = node.kernel, node.inputs
+        with self._own_calls():
+            earlier = self._placeholder_for(source) if source.value is None else source.value
+        return earlier, lambda channels: kernel(None, [channels])
+
     def close(self) -> None:
         self._is_closed = True
         self._placeholders.clear()
@@ -179,7 +189,7 @@ class Tracer:
 
         sample = run([self._paddle.ones([*each.shape[:2], 1, 1], each.dtype) for each in maps])
         pixel = _first_of(sample)
-        if not self._is_map(pixel):
+        if len(getattr(pixel, "shape", ())) != 4:
             return _NOT_KNOWN
         operator = operators.pointwise((pixel.shape[0], pixel.shape[1], size[0], size[1]))
         output = self._placeholder(operator, pixel, lambda axis, bands: _first_of(run(bands)), maps, others)

@@ -20,12 +20,14 @@ from ...trainers.ppdet.frontend.transforms import largest_drawn_size
 from ..frameworks.paddle.measuring import current_memory
 from ..frameworks.paddle.meter import metering
 from ..frameworks.paddle.networks import scaled_down
+from ..frameworks.paddle.protocols import Layer, Tensor
 from ..shared.dry_run import refuse, scratch_folder
 from ..shared.dry_run.session import Evaluation, Session, seed_everything, spread_over
 from ..shared.dry_run.steps import Steps, as_tensors, bytes_in
 from ..shared.dry_run.trials import Batches
 from ..shared.samples import sample_name
 from .dry_run_batches import WorstBatches, labels_of
+from .protocols import DetectionTrainer
 
 __all__ = ["PATCHES"]
 
@@ -34,7 +36,7 @@ _SMALL_INPUT = 1_500_000  # pixels. An input up to this size is evaluated at onc
 _STRIDE = 64
 
 
-def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
+def _init(stock: Callable[..., None], trainer: DetectionTrainer, cfg: Any, *args: Any, **kwargs: Any) -> None:
     import paddle
 
     cfg.update(save_dir=scratch_folder(), output_eval=scratch_folder(), use_vdl=False, use_wandb=False)
@@ -45,14 +47,14 @@ def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwar
         stock(trainer, cfg, *args, **kwargs)
 
 
-def _init_callbacks(stock: Callable[..., None], trainer: Any) -> None:
+def _init_callbacks(stock: Callable[..., None], trainer: DetectionTrainer) -> None:
     """Every kind of trainer calls this as it is built. The semi-supervised ones skip `Trainer.__init__`."""
     if method := trainer.cfg.get("ssod_method"):
         refuse(f"dry-run does not measure semi-supervised training ({method}), which has a loop of its own")
     stock(trainer)
 
 
-def _train(stock: Callable[..., Any], trainer: Any, validate: bool = False) -> None:
+def _train(stock: Callable[..., Any], trainer: DetectionTrainer, validate: bool = False) -> None:
     loader = trainer.loader
     found = Measurements("PaddleDetection", current_memory().device, loader.batch_size, ["TrainReader.batch_size"])
     found.workers, found.samples = trainer.cfg.worker_num, len(loader.dataset)
@@ -95,7 +97,7 @@ def _draw_largest_size(model: Any, found: Measurements) -> None:
             found.drawn_size = largest_drawn_size(vars(layer), type(layer).__name__)
 
 
-def _parts(model: Any) -> Iterator[Any]:
+def _parts(model: Layer) -> Iterator[Any]:
     """The layers, and the plain objects that they hold, such as assigners and NMS."""
     for layer in model.sublayers(include_self=True):
         yield layer
@@ -104,7 +106,7 @@ def _parts(model: Any) -> Iterator[Any]:
                 yield from (part, *getattr(part, "__dict__", {}).values())
 
 
-def _measure_assigners(model: Any, steps: Steps, found: Measurements) -> None:
+def _measure_assigners(model: Layer, steps: Steps, found: Measurements) -> None:
     import paddle
 
     allocator = Allocator(paddle)
@@ -122,7 +124,7 @@ def _measure_assigners(model: Any, steps: Steps, found: Measurements) -> None:
         current().patcher.install_on(kind, Patch(kind.__module__, "__call__", "...", measured, "measuring assigners"))
 
 
-def _evaluations(trainer: Any, found: Measurements) -> Iterator[Evaluation]:
+def _evaluations(trainer: DetectionTrainer, found: Measurements) -> Iterator[Evaluation]:
     from ppdet.core.workspace import create
 
     for part in _parts(trainer.model):  # so that every image gets as many detections as the config allows
@@ -163,7 +165,7 @@ def _largest_images(dataset: Any, found: Measurements) -> dict[int, int]:
     return {int(index): int(pixels[index]) for index in (np.argmax(pixels), np.argmax(np.maximum(ratios, 1 / ratios)))}
 
 
-def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> float:
+def _evaluate(trainer: DetectionTrainer, batch: Any, shrinks_input: bool, share: float) -> float:
     """A larger `scale_factor` makes the original image smaller, and with it the masks that are pasted."""
     import paddle
 
@@ -180,7 +182,7 @@ def _evaluate(trainer: Any, batch: Any, shrinks_input: bool, share: float) -> fl
 
 
 def _with_full_foreground(
-    stock: Callable[..., Any], matches: Any, labels: Any, classes: Any, regions: int, share: float, *rest: Any
+    stock: Callable[..., Any], matches: Tensor, labels: Tensor, classes: Tensor, regions: int, share: float, *rest: Any
 ) -> Any:
     """A mask head runs on the foreground regions. An untrained model proposes few, and a trained one fills its quota."""
     import paddle

@@ -18,9 +18,11 @@ from ...runtime.setup import live_evidence
 from ...settings import Export, Paste
 from ...sizes import format_bytes
 from ...trainers.ppdet.costs import MASK_HEADS
+from ..frameworks.paddle.protocols import Layer, Tensor
 from ..shared.comparing import agrees_with_stock
 from .heads.mask_rcnn import sample_batch
 from .pasting import POST_PROCESS, pasting_as
+from .protocols import DetectionTrainer
 from .small_inputs import IMAGE, in_full_precision, is_same_output, tensor
 
 __all__ = ["PATCHES"]
@@ -28,12 +30,12 @@ __all__ = ["PATCHES"]
 _PHOTO_PIXELS = 12_000_000
 
 
-def _small_masks(self: Any, mask_out: Any, bboxes: Any, bbox_num: Any, origin_shape: Any) -> Any:
+def _small_masks(self: Any, mask_out: Tensor, bboxes: Tensor, bbox_num: Tensor, origin_shape: Tensor) -> Any:
     """Replaces `MaskPostProcess.__call__` in the exported graph. The scale moves the model's threshold to 0.5."""
     return mask_out * (0.5 / self.binary_thresh)
 
 
-def _has_mask_rcnn_head(model: Any) -> bool:
+def _has_mask_rcnn_head(model: Layer) -> bool:
     return type(getattr(model, "mask_post_process", None)).__name__ == "MaskPostProcess"
 
 
@@ -53,7 +55,7 @@ def _gives_small_masks(model: Any) -> bool:
     return agrees_with_stock((_PROTECTS, type(model.mask_post_process)), compare)
 
 
-def _export(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
+def _export(stock: Callable[..., Any], trainer: DetectionTrainer, *args: Any, **kwargs: Any) -> Any:
     if not _gives_small_masks(trainer.model):
         if _has_mask_rcnn_head(trainer.model) and settings().export is Export.SMALL_MASKS:
             report_unprotected(
@@ -79,7 +81,7 @@ def _export(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) 
     return result
 
 
-def _dump_infer_config(stock: Callable[..., None], config: Any, path: str, image_shape: Any, model: Any) -> None:
+def _dump_infer_config(stock: Callable[..., None], config: Any, path: str, image_shape: Any, model: Layer) -> None:
     """Without the toolkit, `infer.py` must then show no masks, rather than take the small ones for dense ones."""
     stock(config, path, image_shape, model)
     if _gives_small_masks(model):

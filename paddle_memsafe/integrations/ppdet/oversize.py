@@ -19,6 +19,7 @@ from ...runtime import Patch, current, settings, when_on
 from ...settings import Budget
 from ...trainers.ppdet.costs import UNKNOWN_DETECTION
 from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
+from ..frameworks.paddle.protocols import Layer
 from ..shared.tally import Tally
 
 __all__ = ["PATCHES", "guard_model", "log_tally"]
@@ -44,7 +45,7 @@ class _FailedLater(BaseException):
         self.error = error
 
 
-def guard_model(model: Any) -> None:
+def guard_model(model: Layer) -> None:
     intercept_evaluation(model, _run_guarded, when_on("oversize"))
 
 
@@ -128,14 +129,14 @@ def _run_dense_parts(call: NetworkCall, arguments: Arguments) -> None:
 
 
 @contextmanager
-def _after_dense_parts(model: Any, action: Callable[[], None]) -> Iterator[None]:
+def _after_dense_parts(model: Layer, action: Callable[[], None]) -> Iterator[None]:
     """Inside this block, `action` is called once this thread has run every dense part of the model."""
     import paddle
 
-    parts = [functools.reduce(lambda a, b: getattr(a, b, None), name.split("."), model) for name in _DENSE_PARTS]
+    parts = [_part_of(model, name) for name in _DENSE_PARTS]
     waiting, thread = {id(part): part for part in parts if isinstance(part, paddle.nn.Layer)}, threading.get_ident()
 
-    def on_return(layer: Any, *inputs_and_outputs: Any) -> None:
+    def on_return(layer: Layer, *inputs_and_outputs: Any) -> None:
         if threading.get_ident() == thread and waiting.pop(id(layer), None) is not None and not waiting:
             action()
 
@@ -143,6 +144,13 @@ def _after_dense_parts(model: Any, action: Callable[[], None]) -> Iterator[None]
         for part in list(waiting.values()):
             cleanup.callback(part.register_forward_post_hook(on_return).remove)
         yield
+
+
+def _part_of(model: object, path: str) -> Any:
+    """The attribute at a dotted path, or None."""
+    for name in path.split("."):
+        model = getattr(model, name, None)
+    return model
 
 
 def _eval_with_loader(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -17,8 +17,10 @@ from ...runtime.loop import Loop
 from ...runtime.rewiring import global_of
 from ...runtime.setup import live_evidence
 from ...terms import Phase
+from ..frameworks.paddle.protocols import Optimizer
 from ..shared.rescue import Rescue, is_rescue_in, running_rescue, upcoming_resume_point
 from ..shared.staging import move_files, scratch_in
+from .protocols import DetectionTrainer
 
 __all__ = ["PATCHES", "rescuing"]
 
@@ -26,7 +28,7 @@ _BEST = ".best.json"  # beside a rescue. The trainer's own checkpoints do not ho
 
 
 @contextmanager
-def rescuing(trainer: Any, loop: Loop) -> Iterator[None]:
+def rescuing(trainer: DetectionTrainer, loop: Loop) -> Iterator[None]:
     """Around `Trainer.train`. In a restart, it first loads the checkpoint that `run` has chosen."""
     saver = _saver_of(trainer)
     folder = saver.save_dir if saver else trainer.cfg.save_dir
@@ -40,12 +42,12 @@ def rescuing(trainer: Any, loop: Loop) -> Iterator[None]:
         yield
 
 
-def _saver_of(trainer: Any) -> Any:
+def _saver_of(trainer: DetectionTrainer) -> Any:
     return next((callback for callback in trainer._callbacks if type(callback).__name__ == "Checkpointer"), None)
 
 
 class _DetectionRescue(Rescue):
-    def __init__(self, trainer: Any, saver: Any, loop: Loop, folder: str) -> None:
+    def __init__(self, trainer: DetectionTrainer, saver: Any, loop: Loop, folder: str) -> None:
         super().__init__(loop, folder)
         self._saver = saver
         self._trainer = trainer
@@ -93,7 +95,7 @@ class _DetectionRescue(Rescue):
 def _save_model(
     stock: Callable[..., None],
     model: Any,
-    optimizer: Any,
+    optimizer: Optimizer,
     save_dir: str,
     save_name: str,
     last_epoch: int,
@@ -119,7 +121,9 @@ def _save_model(
             stock(*arguments, **kwargs)
 
 
-def _resume_weights(stock: Callable[..., None], trainer: Any, weights: str, *args: Any, **kwargs: Any) -> None:
+def _resume_weights(
+    stock: Callable[..., None], trainer: DetectionTrainer, weights: str, *args: Any, **kwargs: Any
+) -> None:
     """A training that goes on from its rescue must not save a worse model over its best one."""
     stock(trainer, weights, *args, **kwargs)
     path, saver = str(weights).removesuffix(".pdparams"), _saver_of(trainer)

@@ -19,6 +19,7 @@ from ..frameworks.paddle.recompute import recompute_in
 from ..shared.preflight import preflight
 from . import rescue
 from .oversize import guard_model, log_tally
+from .protocols import DetectionTrainer
 
 __all__ = ["PATCHES", "attach"]
 
@@ -44,7 +45,7 @@ class _Attachments:
                     delattr(trainer, name)
 
 
-def attach(trainer: Any, loop: Loop, keywords: Mapping[str, Any]) -> None:
+def attach(trainer: DetectionTrainer, loop: Loop, keywords: Mapping[str, Any]) -> None:
     """Have `loop` watch this trainer's loops, with these settings in force inside them."""
     current().state(_Attachments).by_trainer[trainer] = _Attachment(loop, keywords)
     for name in _LOOP_METHODS:
@@ -54,7 +55,7 @@ def attach(trainer: Any, loop: Loop, keywords: Mapping[str, Any]) -> None:
             setattr(trainer, name, functools.wraps(method)(functools.partial(_run_watched, name, method, trainer)))
 
 
-def _attach_if_new(trainer: Any) -> bool:
+def _attach_if_new(trainer: DetectionTrainer) -> bool:
     is_new = trainer not in current().state(_Attachments).by_trainer
     if is_new:
         attach(trainer, Loop(TRAINER.name), {})
@@ -69,26 +70,26 @@ def _announce(cfg: Any) -> None:
     )
 
 
-def _init(stock: Callable[..., None], trainer: Any, cfg: Any, *args: Any, **kwargs: Any) -> None:
+def _init(stock: Callable[..., None], trainer: DetectionTrainer, cfg: Any, *args: Any, **kwargs: Any) -> None:
     current().layers.set_config(ConfigBlock(cfg.get("memsafe")))
     _announce(cfg)
     stock(trainer, cfg, *args, **kwargs)
 
 
-def _init_callbacks(stock: Callable[..., None], trainer: Any) -> None:
+def _init_callbacks(stock: Callable[..., None], trainer: DetectionTrainer) -> None:
     """Every kind of trainer calls this as it is built; not all call `Trainer.__init__`."""
     stock(trainer)
     _attach_if_new(trainer)
 
 
-def _loop_method(stock: Callable[..., Any], trainer: Any, *args: Any, **kwargs: Any) -> Any:
+def _loop_method(stock: Callable[..., Any], trainer: DetectionTrainer, *args: Any, **kwargs: Any) -> Any:
     """Catches a trainer that was built before `enable` was called."""
     if not _attach_if_new(trainer):
         return stock(trainer, *args, **kwargs)
     return _run_watched(stock.__name__, functools.partial(stock, trainer), trainer, *args, **kwargs)
 
 
-def _run_watched(name: str, method: Callable[..., Any], trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _run_watched(name: str, method: Callable[..., Any], trainer: DetectionTrainer, /, *args: Any, **kwargs: Any) -> Any:
     import paddle
 
     attachment = current().state(_Attachments).by_trainer.get(trainer)
@@ -116,7 +117,7 @@ def _run_watched(name: str, method: Callable[..., Any], trainer: Any, /, *args: 
             return result
 
 
-def _position(trainer: Any) -> Position:
+def _position(trainer: DetectionTrainer) -> Position:
     mode = trainer.status.get("mode", Phase.TRAIN)
     return Position(Phase.PREDICT if mode == "test" else mode, trainer.status.get("epoch_id"))
 
@@ -126,7 +127,7 @@ def _report_static_graph(cfg: Any) -> None:
         report_unprotected("With to_static the model runs as a static graph of stock code. Unprotected: mask pasting.")
 
 
-def _connect_visualdl(trainer: Any, loop: Loop) -> None:
+def _connect_visualdl(trainer: DetectionTrainer, loop: Loop) -> None:
     for callback in getattr(trainer, "_callbacks", ()):
         if hasattr(callback, "vdl_writer") and loop.recorder and not trainer._local_rank:
             loop.recorder.scalar_writer = functools.partial(_write_scalars, callback.vdl_writer)

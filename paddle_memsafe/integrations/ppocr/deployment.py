@@ -19,6 +19,7 @@ from ...trainers.ppocr.frontend.transforms import det_resize_for_test
 from ..shared.deployed.detection import detect, limited_resize
 from ..shared.deployed.exported import Engine
 from ..shared.deployed.predictors import Predictor, RunModel, predictor_for
+from ..shared.deployed.protocols import NativeConfig, NativePredictor
 from ..shared.deployed.recognition import recognise
 from ..shared.deployed.turns import in_turn
 from .loading import with_fixed_size
@@ -56,12 +57,12 @@ def _predictor_of(model: Any) -> Predictor | None:
     return _predictor_for(model.predictor, config, getattr(model, "args", None))
 
 
-def _predictor_for(native: Any, config: Any, args: Any) -> Predictor:
+def _predictor_for(native: NativePredictor, config: NativeConfig, args: object) -> Predictor:
     device = _device(config, args)
     return predictor_for(native, device, lambda: _engine(config, device.partition(":")[0]))
 
 
-def _device(config: Any, args: Any) -> str:
+def _device(config: NativeConfig, args: object) -> str:
     """A `Config` does not tell Python of a plug-in device, so that is read from the script's arguments."""
     if config.use_gpu():
         return f"gpu:{config.gpu_device_id()}"
@@ -70,7 +71,7 @@ def _device(config: Any, args: Any) -> str:
     return next((f"{kind}:0" for kind in _OTHER_DEVICES if getattr(args, f"use_{kind}", False)), "cpu")
 
 
-def _engine(config: Any, kind: str) -> Engine | None:
+def _engine(config: NativeConfig, kind: str) -> Engine | None:
     from paddle import inference
 
     if kind not in _RUN_IN_BANDS:

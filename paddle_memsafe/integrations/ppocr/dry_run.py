@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ...diagnose.measurements import EvalCase, Measurements, OversizeCover
 from ...errors import MemSafeError
 from ...pricing import NetworkCosts
@@ -24,6 +26,7 @@ from ...terms import Phase
 from ...trainers.ppocr import TRAINER
 from ...trainers.ppocr.frontend.datasets import detector_of
 from ..frameworks.paddle.measuring import current_memory
+from ..frameworks.paddle.protocols import DataLoader
 from ..shared.dry_run import refuse, scratch_folder
 from ..shared.dry_run.session import FIRST_PIXELS, Evaluation, Session, seed_everything, spread_over
 from ..shared.dry_run.steps import Steps, as_tensors, bytes_in
@@ -151,7 +154,7 @@ def _longest_label(dataset: Any) -> list[int]:
     return [max(range(len(order)), key=lambda index: len(lines[order[index]].split(b"\t", 1)[-1]))] if lines else []
 
 
-def _collated(loader: Any, indices: list[Any]) -> Any:
+def _collated(loader: DataLoader, indices: list[Any]) -> Any:
     from paddle.io.dataloader.collate import default_collate_fn
 
     for op in getattr(loader.dataset, "ops", ()):
@@ -160,7 +163,7 @@ def _collated(loader: Any, indices: list[Any]) -> Any:
     return (loader.collate_fn or default_collate_fn)([loader.dataset[index] for index in indices])
 
 
-def _batches(loader: Any, found: Measurements, largest: str | None) -> Batches:
+def _batches(loader: DataLoader, found: Measurements, largest: str | None) -> Batches:
     """A multi-scale sampler draws `(width, height, index, ratio)`, and fewer samples at a larger size."""
 
     def pixels(batch: Any) -> int:
@@ -190,7 +193,7 @@ def _batches(loader: Any, found: Measurements, largest: str | None) -> Batches:
 
 
 def _evaluations(
-    loader: Any, found: Measurements, largest: str | None, detector: NetworkCosts | None
+    loader: DataLoader, found: Measurements, largest: str | None, detector: NetworkCosts | None
 ) -> Iterator[Evaluation]:
     """A detector's image is approached through crops, and any other model's batch through smaller batches."""
     index = _worst_index(loader.dataset, largest, loader.dataset.__getitem__, found)
@@ -217,7 +220,7 @@ def _evaluations(
     yield Evaluation(case, case.cover.pixels, evaluate_crop)
 
 
-def _cropped(images: Any, share: float) -> Any:
+def _cropped(images: np.ndarray, share: float) -> np.ndarray:
     """To about that share of their pixels, at a size that a detector can take."""
     height, width = images.shape[2:]
     rows = min(height, max(_STRIDE, round(height * math.sqrt(share) / _STRIDE) * _STRIDE))

@@ -21,6 +21,7 @@ from ...terms import Code, Phase, Refusal, SampleName, Severity
 from ...trainers.ppocr.frontend.datasets import detector_of
 from ...trainers.ppocr.frontend.transforms import det_resize_for_test
 from ..frameworks.paddle.measuring import current_memory
+from ..frameworks.paddle.protocols import DataLoader
 from ..shared.samples import sample_name
 from ..shared.tally import Event
 from .run import ocr_run
@@ -39,7 +40,7 @@ def _limits(workers: int = 0) -> ResizeLimits:
     return ResizeLimits(allowance(HostMemory()), allowance(current_memory(), settings().budget), network, workers)
 
 
-def set_limits(loader: Any) -> None:
+def set_limits(loader: DataLoader) -> None:
     """Give the loader's resize its limits, before workers copy it. A worker could not read the GPU."""
     for op in getattr(getattr(loader, "dataset", None), "ops", ()):
         if type(op).__name__ == "DetResizeForTest":

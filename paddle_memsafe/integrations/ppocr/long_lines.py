@@ -9,6 +9,7 @@ from ...guards.text_lines import LineBatch, LineGuard
 from ...runtime import settings, when_on
 from ..frameworks.paddle.measuring import current_gate, current_memory
 from ..frameworks.paddle.networks import NetworkCall, intercept_evaluation, scaled_down
+from ..frameworks.paddle.protocols import Layer
 from ..shared.deployed.detection import input_name
 
 __all__ = ["guard_recogniser"]
@@ -16,7 +17,7 @@ __all__ = ["guard_recogniser"]
 _USUAL_WIDTH = 640  # no config that resizes every line to one size goes beyond this
 
 
-def guard_recogniser(model: Any) -> None:
+def guard_recogniser(model: Layer) -> None:
     intercept_evaluation(model, functools.partial(_run_guarded, {}), when_on("oversize"))
 
 

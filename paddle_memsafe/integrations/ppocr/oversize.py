@@ -24,6 +24,7 @@ from ...runtime.rewiring import with_globals
 from ...terms import Refusal
 from ...trainers.ppocr.costs import SERVER_DETECTOR
 from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_evaluation, scaled_down
+from ..frameworks.paddle.protocols import Layer
 from ..shared.tally import Event
 from .long_lines import guard_recogniser
 from .run import ocr_run
@@ -57,7 +58,7 @@ class _Detectors:
         """Outputs that await post-processing, perhaps in another thread."""
 
 
-def is_detection(post_process: Any = None, model_type: str | None = None) -> bool:
+def is_detection(post_process: object = None, model_type: str | None = None) -> bool:
     """Whether the config, or either argument, belongs to a text detector."""
     architecture = ocr_run().config.get("Architecture") or {}
     parts = [architecture, *(architecture.get("Models") or {}).values()]
@@ -65,7 +66,7 @@ def is_detection(post_process: Any = None, model_type: str | None = None) -> boo
     return "det" in model_types or type(post_process).__name__ in _STITCHABLE
 
 
-def guard_model(model: Any, post_process: Any = None) -> None:
+def guard_model(model: Layer, post_process: object = None) -> None:
     state = current().state(_Detectors)
     if model not in state.by_model:
         state.by_model[model] = _Detector()
@@ -80,7 +81,7 @@ def guard_model(model: Any, post_process: Any = None) -> None:
         state.unpaired_detector = detector
 
 
-def _guard_post_process(post_process: Any) -> None:
+def _guard_post_process(post_process: object) -> None:
     """DB's needs no patch: it fits a map of any size to the original image by itself."""
     kind, patched = type(post_process), current().state(_Detectors).patched_classes
     if kind.__name__ not in _STITCHABLE and kind not in patched:
@@ -137,7 +138,7 @@ def with_scale(shapes: Any, scale: tuple[float, float] | None) -> Any:
     return shapes
 
 
-def _take_scale(predictions: Any) -> tuple[float, float] | None:
+def _take_scale(predictions: object) -> tuple[float, float] | None:
     """The scale of the input behind these predictions. If the script has copied them, that of this thread's last."""
     run, waiting = ocr_run(), current().state(_Detectors).capped_outputs
     scale, run.cap_scale = run.cap_scale, None

@@ -15,6 +15,7 @@ from ...runtime import Patch, current, is_on, settings
 from ...runtime.layers import ConfigBlock
 from ...terms import Phase, Series
 from ...trainers.ppocr import TRAINER
+from ..frameworks.paddle.protocols import DataLoader, Layer
 from ..frameworks.paddle.recompute import recompute_in
 from ..shared.preflight import preflight
 from ..shared.rescue import running_rescue
@@ -40,7 +41,7 @@ def _arguments(stock: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, A
 class _EpochCounter:
     """The training loader, counting how often it is started. Stock builds a new one each epoch if `ratio_list` < 1."""
 
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: DataLoader) -> None:
         self._loader = loader
 
     def __getattr__(self, name: str) -> Any:
@@ -138,7 +139,7 @@ def _image_files(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return _WatchedFiles(files) if "Global" in ocr_run().config and settings().enable else files
 
 
-def _unwrapped(model: Any) -> Any:
+def _unwrapped(model: Layer) -> Any:
     return getattr(model, "_layers", model) if type(model).__name__ == "DataParallel" else model
 
 

@@ -24,6 +24,7 @@ from ...runtime.loop import Loop
 from ...runtime.rewiring import global_of
 from ...runtime.setup import live_evidence
 from ...terms import Phase
+from ..frameworks.paddle.protocols import Layer, Optimizer
 from ..shared.rescue import SILENT, Rescue, is_rescue_in, running_rescue, upcoming_resume_point
 from ..shared.staging import move_files, scratch_in
 from .run import ocr_run
@@ -143,7 +144,7 @@ def _save_model(stock: Callable[..., None], *args: Any, **kwargs: Any) -> None:
 
 
 def _load_model(
-    stock: Callable[..., Any], config: Any, model: Any, optimizer: Any = None, *args: Any, **kwargs: Any
+    stock: Callable[..., Any], config: Any, model: Layer, optimizer: Optimizer | None = None, *args: Any, **kwargs: Any
 ) -> Any:
     """In a restart, a training loads the checkpoint that `run` has chosen. Only a training has an optimizer."""
     if optimizer is None:

@@ -62,7 +62,12 @@ def _make_border_map(stock: Callable[..., Any], self: Any, data: dict[str, Any])
 
 
 def _draw_border_map(
-    stock: Callable[..., None], self: Any, polygon: Any, canvas: Any, mask: Any, shrink_ratio: float | None = None
+    stock: Callable[..., None],
+    self: Any,
+    polygon: np.ndarray,
+    canvas: np.ndarray,
+    mask: np.ndarray,
+    shrink_ratio: float | None = None,
 ) -> None:
     given = () if shrink_ratio is None else (shrink_ratio,)
     draw = functools.partial(draw_border, shrink_ratio=self.shrink_ratio if shrink_ratio is None else shrink_ratio)

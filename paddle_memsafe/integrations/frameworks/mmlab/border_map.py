@@ -25,11 +25,15 @@ _FIX = "Correct this label. To find others: paddle-memsafe scan --images DIR --l
 _Pad = Callable[[np.ndarray, float], np.ndarray]
 
 
-def _draw_in_loss(stock: Callable[..., None], self: Any, polygon: np.ndarray, canvas: Any, mask: Any) -> None:
+def _draw_in_loss(
+    stock: Callable[..., None], self: Any, polygon: np.ndarray, canvas: np.ndarray, mask: np.ndarray
+) -> None:
     _compared(stock, self, global_of(stock, "offset_polygon"), self._dist_points2line)(polygon, canvas, mask)
 
 
-def _draw_in_loader(stock: Callable[..., None], self: Any, polygon: np.ndarray, canvas: Any, mask: Any) -> None:
+def _draw_in_loader(
+    stock: Callable[..., None], self: Any, polygon: np.ndarray, canvas: np.ndarray, mask: np.ndarray
+) -> None:
     _compared(stock, self, padded_outline, self.point2line)(polygon, canvas, mask)
 
 

@@ -10,6 +10,7 @@ from ....runtime import Patch, Runtime, current
 from ....runtime.core import Framework
 from ....runtime.no_grad import apply_no_grad, unresolved_names
 from . import hapi, launch, loaders, offload, static
+from .protocols import Layer
 
 __all__ = ["install"]
 
@@ -27,7 +28,7 @@ def _layers_in(value: Any) -> list[Any]:
     return list(value.sublayers(include_self=True)) if issubclass(type(value), layer_class) else []
 
 
-def _first_forward(stock: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _first_forward(stock: Callable[..., Any], layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
     """Applies `no_grad` in a script that no loop watches. Its model exists by the time that it first calls a layer."""
     current().patcher.remove(_FIRST_FORWARD)
     if unresolved_names():

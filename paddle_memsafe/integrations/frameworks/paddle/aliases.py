@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from .protocols import Tensor
 
 __all__ = ["alias"]
 
 
-def alias(tensor: Any) -> Any:
+def alias(tensor: Tensor) -> Tensor:
     """Another tensor on the same memory, and with the same count of changes in place.
 
     Paddle empties the one that it is handed, and `detach` would share that fate.

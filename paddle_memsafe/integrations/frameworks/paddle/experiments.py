@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .protocols import Layer
+
 __all__ = ["experimenting", "random_state", "restoring_attributes_on_error", "set_random_state"]
 
 
 @contextmanager
-def experimenting(network: Any) -> Iterator[None]:
+def experimenting(network: Layer) -> Iterator[None]:
     """After this block, Paddle's random state and the layers' attributes are as they were before it.
 
     A layer may keep something from its first call, such as anchors for that input's size. The lists and dicts that a
@@ -42,7 +44,7 @@ def set_random_state(state: Any) -> None:
 
 
 @contextmanager
-def restoring_attributes_on_error(network: Any) -> Iterator[None]:
+def restoring_attributes_on_error(network: Layer) -> Iterator[None]:
     """If the block raises, the layers' attributes are put back, so that no layer keeps what a failed call stored."""
     restore_attributes = _saved_attributes(network)
     try:
@@ -52,7 +54,7 @@ def restoring_attributes_on_error(network: Any) -> Iterator[None]:
         raise
 
 
-def _saved_attributes(network: Any) -> Callable[[], None]:
+def _saved_attributes(network: Layer) -> Callable[[], None]:
     containers = [container for layer in network.sublayers(include_self=True) for container in _containers(layer)]
     saved = [(container, container.copy()) for container in containers]
 
@@ -64,7 +66,7 @@ def _saved_attributes(network: Any) -> Callable[[], None]:
     return restore
 
 
-def _containers(layer: Any) -> list[Any]:
+def _containers(layer: Layer) -> list[Any]:
     attributes = vars(layer)
     return [attributes, *(value for value in attributes.values() if isinstance(value, (list, dict)))]
 

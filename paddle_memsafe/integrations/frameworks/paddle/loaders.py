@@ -17,6 +17,7 @@ from ....runtime.uncaught import send_shortage
 from ....runtime.workers import WatchedDataset, Workers, WorkerStart
 from ... import enable, patch_frameworks
 from ...shared.samples import describe_batch, sample_name
+from .protocols import DataLoader
 from .shared_memory import start_worker
 
 __all__ = ["PATCHES"]
@@ -44,7 +45,7 @@ class _RememberingSampler:
             yield indices
 
 
-def _init_iterator(stock: Callable[..., None], self: Any, loader: Any) -> None:
+def _init_iterator(stock: Callable[..., None], self: Any, loader: DataLoader) -> None:
     stock(self, loader)
     self._batch_sampler = _RememberingSampler(self._batch_sampler)
     self._sampler_iter = self._batch_sampler.follow(self._sampler_iter)

@@ -20,6 +20,7 @@ from ....probes.allocator import Allocator
 from ....runtime import Patch, current
 from ....runtime.rewiring import temporary_attr
 from ....terms import Series
+from .protocols import Tensor
 
 __all__ = ["ARITHMETIC", "Meter", "metering"]
 
@@ -60,7 +61,7 @@ def metering(allocator: Allocator, series: Series) -> Iterator[Meter]:
 
     patcher = current().patcher
 
-    def on_event(frame: FrameType, event: str, argument: Any) -> None:
+    def on_event(frame: FrameType, event: str, argument: object) -> None:
         if event == "c_return":
             meter.note()
 
@@ -88,7 +89,7 @@ def _operator(meter: Meter, stock: Callable[..., Any], *operands: Any) -> Any:
     return result
 
 
-def _convolution(meter: Meter, stock: Callable[..., Any], x: Any, weight: Any, strides: Any, *args: Any) -> Any:
+def _convolution(meter: Meter, stock: Callable[..., Any], x: Tensor, weight: Tensor, strides: Any, *args: Any) -> Any:
     """On a CPU, all but a plain 1x1 convolution unfolds one image: a column of kernel values for each pixel."""
     output = stock(x, weight, strides, *args)
     is_transposed = stock.__name__.endswith("transpose")

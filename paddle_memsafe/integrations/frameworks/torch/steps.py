@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 from collections import Counter
-from typing import Any
 
 from ....runtime import current, is_on
 from ....runtime.loop import Loop, Position
@@ -26,12 +25,12 @@ class Passes:
         self.position = Position(Phase.TRAIN, 0)
         """Of the batch that was last handed out."""
 
-    def note_batch(self, dataset: Any) -> None:
+    def note_batch(self, dataset: object) -> None:
         """A batch that is drawn under `no_grad` is evaluated. Else the first data set is taken to be the training set."""
         phase = self._phase_of(dataset)
         self.position = Position(phase, self._finished[Phase.TRAIN])
 
-    def note_end(self, dataset: Any) -> None:
+    def note_end(self, dataset: object) -> None:
         self._finished[self._phase_of(dataset)] += 1
 
     def open_loop_if_none(self) -> None:
@@ -45,7 +44,7 @@ class Passes:
             loop.begin(position=lambda: self.position)
             loop.end_if_abandoned = loop.end
 
-    def _phase_of(self, dataset: Any) -> str:
+    def _phase_of(self, dataset: object) -> str:
         if not sys.modules["torch"].is_grad_enabled():
             return Phase.EVAL
         key = type(dataset), len(dataset) if hasattr(dataset, "__len__") else 0  # the same if it is built anew

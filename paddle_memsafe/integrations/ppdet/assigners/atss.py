@@ -10,6 +10,7 @@ from typing import Any
 from ....guards.chunks import chunks_of
 from ....runtime import Patch, when_on
 from ....terms import Protection
+from ...frameworks.paddle.protocols import Tensor
 from .chunking import BestBox, Claims, arguments_of
 from .padded import Targets, assign, iou_of_pairs, points_inside, targets_of
 
@@ -58,7 +59,7 @@ def _bounded(call: SimpleNamespace, per_chunk: int) -> Targets:
     return targets._replace(scores=targets.scores * weights.unsqueeze(-1))
 
 
-def _above_threshold(ious: Any, is_near: Any, nearest: Any) -> Any:
+def _above_threshold(ious: Tensor, is_near: Tensor, nearest: Tensor) -> Tensor:
     """Of the anchors nearest to a box, those whose IoU is over their mean by a standard deviation."""
     import paddle
 

@@ -13,6 +13,7 @@ from ....guards.chunks import boxes_per_chunk
 from ....runtime import UnrecognisedCode, current
 from ....terms import DeviceKind, Guard
 from ....trainers.ppdet.costs import ASSIGNERS
+from ...frameworks.paddle.protocols import Tensor
 
 __all__ = ["BestBox", "Claims", "arguments_of", "chunk_size", "compare_once", "count_saving"]
 
@@ -24,7 +25,7 @@ def arguments_of(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Simple
     return SimpleNamespace(**bound.arguments)
 
 
-def chunk_size(assigner: str, anchors: int, tensor: Any) -> int:
+def chunk_size(assigner: str, anchors: int, tensor: Tensor) -> int:
     """Boxes in a chunk. `anchors` counts those of all images that are handled together, on the device of `tensor`."""
     device = DeviceKind.CPU if tensor.place.is_cpu_place() else DeviceKind.GPU
     return boxes_per_chunk(ASSIGNERS[assigner].per_pair * anchors, device)
@@ -44,7 +45,7 @@ class BestBox:
         self.extra: Any = None
         """That box's entry of `extras`."""
 
-    def add(self, values: Any, chunk: slice, extras: Any = None) -> None:
+    def add(self, values: Tensor, chunk: slice, extras: Any = None) -> None:
         """`values` and `extras` are `[..., c, L]`."""
         import paddle
 
@@ -65,7 +66,7 @@ class Claims:
         self.index: Any = None
         """The sum of the boxes' indices. So it is 0 where none has, as stock's `argmax` gives."""
 
-    def add(self, mask: Any, chunk: slice) -> None:
+    def add(self, mask: Tensor, chunk: slice) -> None:
         """`mask` is `[B, c, L]`, with 1 for a claim and 0 elsewhere."""
         import paddle
 
@@ -96,5 +97,5 @@ def compare_once(use: Hashable, stock: Callable[[], Sequence[Any]], ours: Callab
     return outputs
 
 
-def _is_same(first: Any, second: Any) -> bool:
+def _is_same(first: Tensor, second: Tensor) -> bool:
     return bool(first.dtype == second.dtype and np.array_equal(first.numpy(), second.numpy(), equal_nan=True))

@@ -6,7 +6,7 @@ stock's own code prices one image's queries against one chunk of its boxes, and 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,13 +16,20 @@ from ....guards.chunks import chunks_of, is_worth_chunking
 from ....runtime import Patch, when_on
 from ....runtime.rewiring import global_of, with_globals
 from ....terms import Protection
+from ...frameworks.paddle.protocols import Tensor
 from .chunking import arguments_of, chunk_size, count_saving
 
 __all__ = ["PATCH"]
 
 
 def _forward(
-    stock: Callable[..., Any], self: Any, boxes: Any, logits: Any, gt_bbox: Any, *args: Any, **kwargs: Any
+    stock: Callable[..., Any],
+    self: Any,
+    boxes: Tensor,
+    logits: Tensor,
+    gt_bbox: Sequence[Tensor],
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     import paddle
 
@@ -50,7 +57,7 @@ def _costs(stock: Callable[..., Any], call: SimpleNamespace, image: int, chunk: 
         def __getattr__(self, name: str) -> Any:
             return getattr(paddle, name)
 
-        def rand(self, shape: Any) -> Any:
+        def rand(self, shape: object) -> Any:
             return points[image : image + 1]
 
     def keep(costs: np.ndarray) -> tuple[list[int], list[int]]:

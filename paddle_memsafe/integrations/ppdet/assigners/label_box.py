@@ -10,6 +10,7 @@ from typing import Any
 from ....guards.chunks import MIN_BOXES, chunks_of, is_worth_chunking
 from ....runtime import Patch, when_on
 from ....terms import Protection
+from ...frameworks.paddle.protocols import Tensor
 from .chunking import BestBox, arguments_of, chunk_size, compare_once, count_saving
 
 __all__ = ["PATCH"]
@@ -20,7 +21,7 @@ _FEWEST_BOXES = 65
 _COMPARED_ANCHORS = 2000
 
 
-def _label_box(stock: Callable[..., Any], anchors: Any, gt_boxes: Any, *args: Any, **kwargs: Any) -> Any:
+def _label_box(stock: Callable[..., Any], anchors: Tensor, gt_boxes: Tensor, *args: Any, **kwargs: Any) -> Any:
     import paddle
 
     boxes, per_chunk = gt_boxes.shape[0], chunk_size("label_box", anchors.shape[0], anchors)
@@ -74,7 +75,7 @@ def _bounded(call: SimpleNamespace, per_chunk: int) -> tuple[Any, Any]:
     return best.index, paddle.where(is_object, is_object.astype("int32"), is_background.astype("int32") - 1)
 
 
-def _ignoring(ious: Any, mask: Any) -> Any:
+def _ignoring(ious: Tensor, mask: Tensor) -> Tensor:
     """-1 where the mask is set."""
     mask = mask.astype(ious.dtype)
     return ious * (1 - mask) - mask

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from ....guards.chunks import MIN_BOXES, is_worth_chunking
+from ...frameworks.paddle.protocols import Tensor
 from .chunking import chunk_size, compare_once, count_saving
 
 __all__ = ["Targets", "assign", "iou_of_pairs", "points_inside", "targets_of"]
@@ -16,11 +17,11 @@ _PER_BOX = ("gt_labels", "gt_bboxes", "pad_gt_mask", "gt_scores")
 
 
 class Targets(NamedTuple):
-    labels: Any
+    labels: Tensor
     """`[B, L]`"""
-    boxes: Any
+    boxes: Tensor
     """`[B, L, 4]`"""
-    scores: Any
+    scores: Tensor
     """`[B, L, classes]`"""
     flat_index: Any
     """`[B, L]`, into the boxes of the whole batch."""
@@ -52,7 +53,7 @@ def _with_first_boxes(call: SimpleNamespace, count: int) -> SimpleNamespace:
     return SimpleNamespace(**{**vars(call), **cut})
 
 
-def targets_of(call: SimpleNamespace, index: Any, is_positive: Any, classes: int) -> Targets:
+def targets_of(call: SimpleNamespace, index: Tensor, is_positive: Tensor, classes: int) -> Targets:
     """From each anchor's box. The scores are one-hot, and all 0 for the background."""
     import paddle
 
@@ -66,7 +67,7 @@ def targets_of(call: SimpleNamespace, index: Any, is_positive: Any, classes: int
     return Targets(labels, coordinates, scores, flat_index)
 
 
-def points_inside(points: Any, boxes: Any) -> Any:
+def points_inside(points: Tensor, boxes: Tensor) -> Tensor:
     """`[B, c, L]`, with 1 where a point lies inside a box. Stock's own function takes half of an assigner's time."""
     x, y = points.unbind(-1)
     left, top, right, bottom = boxes.unsqueeze(2).unbind(-1)
@@ -74,6 +75,6 @@ def points_inside(points: Any, boxes: Any) -> Any:
     return (margin > _LEAST_MARGIN).astype(boxes.dtype)
 
 
-def iou_of_pairs(batch_iou: Callable[..., Any], boxes: Any, predicted: Any) -> Any:
+def iou_of_pairs(batch_iou: Callable[..., Any], boxes: Tensor, predicted: Tensor) -> Tensor:
     """`[B, L]`, from two of `[B, L, 4]`. Each pair goes to the trainer's own function as an image with one box."""
     return batch_iou(boxes.reshape([-1, 1, 4]), predicted.reshape([-1, 1, 4])).reshape(boxes.shape[:2])

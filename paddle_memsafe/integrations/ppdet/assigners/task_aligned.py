@@ -10,6 +10,7 @@ from typing import Any
 from ....guards.chunks import chunks_of
 from ....runtime import Patch, when_on
 from ....terms import Protection
+from ...frameworks.paddle.protocols import Tensor
 from .chunking import BestBox, Claims, arguments_of
 from .padded import Targets, assign, iou_of_pairs, points_inside, targets_of
 
@@ -61,7 +62,7 @@ def _bounded(call: SimpleNamespace, per_chunk: int) -> Targets:
     return targets._replace(scores=targets.scores * scaled.unsqueeze(-1))
 
 
-def _highest_of_same_box(values: Any, flat_index: Any) -> Any:
+def _highest_of_same_box(values: Tensor, flat_index: Tensor) -> Tensor:
     """For each anchor, the highest value among the anchors that have its box."""
     import paddle
 

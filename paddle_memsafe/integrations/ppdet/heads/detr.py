@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ import numpy as np
 from ....masks import to_numpy
 from ....masks.inputs import checked_size
 from ....masks.resized import just_above, mean_probability
+from ...frameworks.paddle.protocols import Tensor
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, mask_output
 from ..resizing import at_input_resolution, resized_instances
@@ -30,7 +31,12 @@ _STRIDE_IN_2_7 = 4  # fixed in that release's code; later ones have `mask_stride
 
 
 def _post_process(
-    stock: Callable[..., Any], self: Any, head_out: Any, im_shape: Any, scale_factor: Any, pad_shape: Any
+    stock: Callable[..., Any],
+    self: Any,
+    head_out: Sequence[Tensor],
+    im_shape: Tensor,
+    scale_factor: Tensor,
+    pad_shape: Tensor,
 ) -> HeadResult | None:
     import paddle
 
@@ -51,7 +57,7 @@ def _post_process(
         for image, queries in enumerate(chosen_queries):
             image_masks, size = query_masks[image], sizes[image]
             for query in queries:
-                mask = image_masks[query : query + 1]
+                mask: Tensor | np.ndarray = image_masks[query : query + 1]
                 if stride:
                     mask = at_input_resolution(mask, stride, input_sizes[image])
                 instance = resized_instances(mask, size)
@@ -66,7 +72,7 @@ def _post_process(
 
 
 def _chosen_queries(
-    stock: Callable[..., Any], boxes_only: Any, logits: Any, pad_shape: Any, real_boxes: Any
+    stock: Callable[..., Any], boxes_only: Any, logits: Tensor, pad_shape: Tensor, real_boxes: Tensor
 ) -> list[list[int]]:
     """For each image, the index of the query behind each of its boxes in `real_boxes`."""
     import paddle
@@ -101,7 +107,7 @@ def _logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
 
 
-def _sample(self: Any, head_out: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+def _sample(self: Any, head_out: Sequence[Tensor], *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     small = copy.copy(self)
     small.num_top_queries = 6
     queries, classes = 8 * (1 + getattr(self, "dual_groups", 0)), head_out[1].shape[-1]

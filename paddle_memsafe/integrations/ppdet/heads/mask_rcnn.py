@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ....masks import to_numpy
 from ....masks.inputs import checked_size
 from ....runtime import current, report_unprotected
 from ....settings import Paste
+from ...frameworks.paddle.protocols import Tensor
 from ..checking import HeadResult, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, dense_output, mask_output, paste_mode, paste_patch
 from ..small_inputs import BOXES, IMAGE, SCORES, noise, tensor
@@ -33,7 +34,7 @@ class _LastBatch(threading.local):
 
 
 def _get_pred(
-    stock: Callable[..., Any], self: Any, bboxes: Any, bbox_num: Any, im_shape: Any, scale_factor: Any
+    stock: Callable[..., Any], self: Any, bboxes: Tensor, bbox_num: Tensor, im_shape: Tensor, scale_factor: Tensor
 ) -> Any:
     """Note two facts that `MaskPostProcess`, which runs next, is not told."""
     result = stock(self, bboxes, bbox_num, im_shape, scale_factor)
@@ -43,7 +44,7 @@ def _get_pred(
 
 
 def _mask_post_process(
-    stock: Callable[..., Any], self: Any, mask_out: Any, bboxes: Any, bbox_num: Any, origin_shape: Any
+    stock: Callable[..., Any], self: Any, mask_out: Tensor, bboxes: Tensor, bbox_num: Tensor, origin_shape: Tensor
 ) -> HeadResult | None:
     if self.export_onnx:
         return None
@@ -79,7 +80,7 @@ def sample_batch(self: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     return copy.copy(self), tensor(noise(len(BOXES), 28, 28)), tensor(rows), counts, sizes
 
 
-def _noted_batch(origin_shape: Any) -> tuple[np.ndarray, list[tuple[int, int] | None]] | None:
+def _noted_batch(origin_shape: Tensor) -> tuple[np.ndarray, list[tuple[int, int] | None]] | None:
     """Each image's number of real detections and its size inside the network, if `_get_pred` saw this batch."""
     batch = current().state(_LastBatch)
     if batch.origin_shape is not origin_shape:
@@ -88,7 +89,13 @@ def _noted_batch(origin_shape: Any) -> tuple[np.ndarray, list[tuple[int, int] | 
 
 
 def _forward_test(
-    stock: Callable[..., Any], self: Any, body_feats: Any, rois: Any, rois_num: Any, *args: Any, **kwargs: Any
+    stock: Callable[..., Any],
+    self: Any,
+    body_feats: Sequence[Tensor],
+    rois: Sequence[Tensor],
+    rois_num: Tensor,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     """Leave out images with no detection, on which Paddle 2.6 cannot distribute boxes over pyramid levels."""
     import paddle
@@ -101,7 +108,7 @@ def _forward_test(
 
 
 def _paste_mask(
-    stock: Callable[..., Any], masks: Any, boxes: Any, im_h: Any, im_w: Any, assign_on_cpu: bool = False
+    stock: Callable[..., Any], masks: Tensor, boxes: Tensor, im_h: Any, im_w: Any, assign_on_cpu: bool = False
 ) -> HeadResult | None:
     """Callers expect dense probabilities, so only the sampling grid is saved: 4 bytes a pixel instead of 80."""
     import paddle

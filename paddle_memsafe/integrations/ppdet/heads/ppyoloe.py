@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from ....masks import to_numpy
 from ....masks.inputs import checked_size
 from ....masks.resized import just_above
 from ....runtime.rewiring import global_of, with_globals
+from ...frameworks.paddle.protocols import Tensor
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import Instances, blank_instance, is_placeholder, mask_output
 from ..resizing import resized_instances
@@ -45,9 +46,9 @@ def _one_mask_at_a_time(
     to_pixels: Callable[[float], int],
     stock: Callable[..., Any],
     self: Any,
-    head_outs: Any,
-    im_shape: Any,
-    scale_factor: Any,
+    head_outs: Sequence[Tensor],
+    im_shape: Tensor,
+    scale_factor: Tensor,
     infer_shape: Any = (640, 640),
     rescale: bool = True,
 ) -> HeadResult | None:
@@ -57,7 +58,7 @@ def _one_mask_at_a_time(
         return None
     noted = []
 
-    def note_masks(prototypes: Any, coefficients: Any, boxes: Any, shape: Any) -> Any:
+    def note_masks(prototypes: Tensor, coefficients: Tensor, boxes: Tensor, shape: object) -> Any:
         noted.append((prototypes, coefficients, boxes.clone()))  # stock goes on to rescale the boxes in place
         return paddle.zeros([1, 1, 1])
 
@@ -91,7 +92,7 @@ def _one_mask_at_a_time(
     return HeadResult((boxes, counts, output, kept_indices), output, len(boxes), [int(counts.sum())], [size])
 
 
-def _are_rescaled(boxes: Any, input_boxes: Any, scale_factor: Any) -> bool:
+def _are_rescaled(boxes: Tensor, input_boxes: Tensor, scale_factor: Tensor) -> bool:
     """Whether `[N, 6]` results hold the `[N, 4]` input boxes, in the same order, scaled to the original image."""
     scale_y, scale_x = to_numpy(scale_factor)[0]
     expected = to_numpy(input_boxes) / [scale_x, scale_y, scale_x, scale_y]
@@ -99,7 +100,7 @@ def _are_rescaled(boxes: Any, input_boxes: Any, scale_factor: Any) -> bool:
     return found.shape == expected.shape and np.allclose(found, expected, rtol=0.01, equal_nan=True)  # allows for AMP
 
 
-def _sample(self: Any, head_outs: Any, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+def _sample(self: Any, head_outs: Sequence[Tensor], *args: Any, **kwargs: Any) -> tuple[Any, ...]:
     """An anchor for each box. The values have few bits, so that their products are exact in a GPU's TF32 too."""
     count, classes, channels = len(BOXES), head_outs[0].shape[1], head_outs[2].shape[1]
     scale, padded, stride = np.divide(INPUT, IMAGE), [48, 64], 8

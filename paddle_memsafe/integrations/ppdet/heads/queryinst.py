@@ -17,6 +17,7 @@ import numpy as np
 from ....masks import to_numpy
 from ....masks.inputs import checked_size
 from ....runtime.rewiring import with_globals
+from ...frameworks.paddle.protocols import Tensor
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import POST_PROCESS, Instances, blank_instance, is_placeholder, mask_output
 from ..small_inputs import BOXES, IMAGE, noise, tensor
@@ -25,7 +26,13 @@ __all__ = ["PATCHES"]
 
 
 def _post_process(
-    stock: Callable[..., Any], self: Any, scores: Any, bboxes: Any, scale_factor: Any, ori_shape: Any, masks: Any = None
+    stock: Callable[..., Any],
+    self: Any,
+    scores: Tensor,
+    bboxes: Tensor,
+    scale_factor: Tensor,
+    ori_shape: Tensor,
+    masks: Tensor | None = None,
 ) -> HeadResult | None:
     import paddle
 
@@ -45,15 +52,21 @@ def _post_process(
 
 
 def _choose_instances(
-    stock: Callable[..., Any], self: Any, scores: Any, bboxes: Any, scale_factor: Any, ori_shape: Any, masks: Any
-) -> tuple[Any, Any, Instances]:
+    stock: Callable[..., Any],
+    self: Any,
+    scores: Tensor,
+    bboxes: Tensor,
+    scale_factor: Tensor,
+    ori_shape: Tensor,
+    masks: Tensor,
+) -> tuple[Tensor, Tensor, Instances]:
     """For a batch of one image: stock's `[N, 6]` boxes, its `[1]` count, and the masks that it would have pasted."""
     import paddle
 
     noted: list[Instances] = []
     scale_x, scale_y = to_numpy(scale_factor)[0, :2]
 
-    def note_paste(small_masks: Any, boxes: Any, height: Any, width: Any, assign_on_cpu: bool = False) -> Any:
+    def note_paste(small_masks: Tensor, boxes: Tensor, height: Any, width: Any, assign_on_cpu: bool = False) -> Any:
         size = checked_size((height, width))
         input_size = checked_size(np.round([size[0] * scale_y, size[1] * scale_x]))
         noted.append(Instances(to_numpy(small_masks)[:, 0], to_numpy(boxes), size, input_size))

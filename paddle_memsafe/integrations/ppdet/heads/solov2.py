@@ -18,6 +18,7 @@ import numpy as np
 from ....masks import to_numpy
 from ....masks.inputs import checked_size
 from ....masks.resized import just_above
+from ...frameworks.paddle.protocols import Tensor
 from ..checking import HeadResult, call_on_copies, expect, head_patch
 from ..pasting import mask_output
 from ..resizing import at_input_resolution, resized_instances
@@ -31,12 +32,12 @@ _MASK_STRIDE = 4  # fixed in stock's code
 def _get_seg_single(
     stock: Callable[..., Any],
     self: Any,
-    cate_preds: Any,
-    seg_preds: Any,
-    kernel_preds: Any,
+    cate_preds: Tensor,
+    seg_preds: Tensor,
+    kernel_preds: Tensor,
     featmap_size: Any,
-    im_shape: Any,
-    scale_factor: Any,
+    im_shape: Tensor,
+    scale_factor: Tensor,
 ) -> HeadResult:
     noted = []
 
@@ -66,7 +67,7 @@ def _get_seg_single(
 
 
 def _sample(
-    self: Any, cate_preds: Any, seg_preds: Any, kernel_preds: Any, *args: Any, **kwargs: Any
+    self: Any, cate_preds: Tensor, seg_preds: Tensor, kernel_preds: Tensor, *args: Any, **kwargs: Any
 ) -> tuple[Any, ...]:
     """The first cells of the grid hold an instance each. Each kernel picks a channel of noise as its mask."""
     count, cells = len(SCORES), [side // _MASK_STRIDE + 1 for side in INPUT]

@@ -6,7 +6,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from ....terms import DeviceKind, Series
 from ...frameworks.paddle.measuring import peak_of
 from .exported import Engine, ExportedModel
 from .idle_memory import CardIdleMemory, HostIdleMemory, IdleMemory
+from .protocols import NativePredictor
 
 __all__ = ["Predictor", "RunModel", "predictor_for"]
 
@@ -39,7 +39,7 @@ class Predictor:
     Without an `engine`, it cannot run in bands.
     """
 
-    def __init__(self, native: Any, device: str, engine: Engine | None) -> None:
+    def __init__(self, native: NativePredictor, device: str, engine: Engine | None) -> None:
         import paddle
 
         self.exported = ExportedModel(engine) if engine else None
@@ -165,9 +165,9 @@ def _run_where_onednn_compiles(run_model: RunModel, x: np.ndarray) -> list[np.nd
 
 class _Predictors:
     def __init__(self) -> None:
-        self.by_native: weakref.WeakKeyDictionary[Any, Predictor] = weakref.WeakKeyDictionary()
+        self.by_native: weakref.WeakKeyDictionary[NativePredictor, Predictor] = weakref.WeakKeyDictionary()
 
 
-def predictor_for(native: Any, device: str, engine: Callable[[], Engine | None]) -> Predictor:
+def predictor_for(native: NativePredictor, device: str, engine: Callable[[], Engine | None]) -> Predictor:
     known = current().state(_Predictors).by_native
     return known.get(native) or known.setdefault(native, Predictor(native, device, engine()))

@@ -17,6 +17,7 @@ from ....guards.arguments import leaves, with_leaves
 from ....log import log
 from ....sizes import format_bytes
 from ...frameworks.paddle.polling import Peak
+from ...frameworks.paddle.protocols import Layer, Optimizer
 from . import save
 from .peaks import Device
 
@@ -48,7 +49,9 @@ class _NoMoreBatches(BaseException):
 class Steps:
     """Stands in for the training loader. The trainer's own loop takes each batch, and so runs its real step on it."""
 
-    def __init__(self, found: Measurements, model: Any, optimizer: Any, train: Callable[[Steps], object]) -> None:
+    def __init__(
+        self, found: Measurements, model: Layer, optimizer: Optimizer, train: Callable[[Steps], object]
+    ) -> None:
         """`train` starts the trainer's loop over this object. It is called once for each `run`."""
         self.dataset = SimpleNamespace(need_reset=False, set_epoch=lambda epoch: None)
         self.batch_size = 0

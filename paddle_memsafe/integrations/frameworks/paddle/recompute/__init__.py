@@ -18,6 +18,7 @@ from typing import Any
 from .....guards.arguments import Arguments
 from .....runtime import Patch, current, report_unprotected, when_on
 from .....terms import Protection
+from ..protocols import Layer
 from .blocks import blocks_of, takes_plain_values
 from .loaders import PATCHES
 from .replayer import Block, Replayer
@@ -41,7 +42,7 @@ class _ThreadState(threading.local):
         self.replayer = Replayer()
 
 
-def recompute_in(model: Any) -> None:
+def recompute_in(model: Layer) -> None:
     """From now on this model's blocks are recomputed in training, wherever the `recompute` setting is on."""
     runtime, blocks = current(), blocks_of(model)
     if not blocks:
@@ -55,7 +56,7 @@ def recompute_in(model: Any) -> None:
         runtime.patcher.install_on(kind, patch)
 
 
-def _call(stock: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call(stock: Callable[..., Any], layer: Layer, /, *args: Any, **kwargs: Any) -> Any:
     """Blocks may lie inside each other. The outermost one that can be replayed covers the rest."""
     import paddle
 

@@ -7,6 +7,7 @@ import numbers
 from typing import Any
 
 from .....guards.arguments import leaves
+from ..protocols import Layer
 
 __all__ = ["blocks_of", "takes_plain_values"]
 
@@ -17,7 +18,7 @@ _STATEFUL_CLASSES = {"RNNBase", "SpectralNorm"}
 _STATEFUL_PACKAGES = ("paddle.nn.quant", "paddle.quantization", "paddleslim")
 
 
-def blocks_of(model: Any) -> list[Any]:
+def blocks_of(model: Layer) -> list[Layer]:
     """Layers that are made of a few convolutions or linear layers, such as a residual block or a decoder layer."""
     return [
         layer
@@ -28,11 +29,11 @@ def blocks_of(model: Any) -> list[Any]:
     ]
 
 
-def _weights_in(layer: Any) -> int:
+def _weights_in(layer: Layer) -> int:
     return sum(parameter.ndim > 1 for parameter in layer.parameters())
 
 
-def _is_left_out(layer: Any) -> bool:
+def _is_left_out(layer: Layer) -> bool:
     kind = type(layer)
     if kind.__module__.startswith(_STATEFUL_PACKAGES) or _STATEFUL_CLASSES & {base.__name__ for base in kind.__mro__}:
         return True

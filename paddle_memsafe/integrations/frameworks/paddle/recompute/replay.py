@@ -23,6 +23,7 @@ from ..aliases import alias
 from ..amp import amp_mode, in_amp_mode
 from ..experiments import random_state, set_random_state
 from ..offload.parking import Parked
+from ..protocols import Layer, Tensor
 from .loaders import Loaders
 from .state import running_statistics
 from .tensors import are_same, checksum
@@ -33,10 +34,10 @@ __all__ = ["Replay", "Saved"]
 class Saved:
     """Stands in the autograd graph for a tensor that the backward pass will need."""
 
-    def __init__(self, replay: Replay, tensor: Any) -> None:
+    def __init__(self, replay: Replay, tensor: Tensor) -> None:
         self.replay: Replay | None = replay
         self.is_weight = tensor.persistable
-        self.tensor = alias(tensor)
+        self.tensor: Any = alias(tensor)
 
     def park(self) -> None:
         if self.tensor is not None and not self.is_weight and self.tensor._is_initialized():
@@ -62,7 +63,7 @@ class _Activation:
 class Replay:
     """One call of a block, with the random state, the AMP mode and the layers' attributes that it had."""
 
-    def __init__(self, layer: Any, forward: Callable[..., Any], call: Arguments, on_run: Callable[[], None]) -> None:
+    def __init__(self, layer: Layer, forward: Callable[..., Any], call: Arguments, on_run: Callable[[], None]) -> None:
         self._name, self._forward, self._on_run = type(layer).__name__, forward, on_run
         self._args, self._kwargs = with_leaves(list(call), [_detached(value) for value in leaves(call)])
         self._versions = self._input_versions()
@@ -120,7 +121,7 @@ class Replay:
         shapes: list[list[int]] = []
         checksums = []
 
-        def note(tensor: Any) -> None:
+        def note(tensor: Tensor) -> None:
             if len(shapes) in self._activations:
                 checksums.append(checksum(tensor))
             shapes.append(list(tensor.shape))

@@ -12,6 +12,7 @@ from .....runtime import current, report_unprotected
 from .....terms import Guard
 from ....shared.random_streams import RandomStreams
 from ..offload.parking import can_park
+from ..protocols import Layer, Tensor
 from .loaders import Loaders
 from .replay import Replay, Saved
 from .state import Reachable, Snapshot
@@ -26,7 +27,7 @@ _FIX = "If memory runs out, change the block. docs/training.md says which blocks
 class Block:
     """A layer that is worth recomputing, and what its calls have shown so far."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Layer) -> None:
         self.layer = layer
         self.runs_as_stock = False
         self.is_rehearsed = False
@@ -70,7 +71,7 @@ class Replayer:
         saved: list[Saved] = []
         given = leaves(call)
 
-        def pack(tensor: Any) -> Saved:
+        def pack(tensor: Tensor) -> Saved:
             saved.append(Saved(replay, tensor))
             return saved[-1]
 

@@ -24,6 +24,7 @@ from typing import Any
 
 import numpy as np
 
+from ..protocols import Layer
 from .tensors import are_same, checksum
 
 __all__ = ["Reachable", "Snapshot", "running_statistics"]
@@ -41,7 +42,7 @@ _MEMOISED = type(functools.lru_cache(abs))
 class Reachable:
     """The objects that one layer can reach."""
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Layer) -> None:
         import paddle
 
         self.layers: list[Any] = []
@@ -65,7 +66,7 @@ class Reachable:
     def _read_contents(self) -> list[Any]:
         return gc.get_referents(*self._holders) + [value for each in self._classes for value in each.values()]
 
-    def _search(self, layer: Any) -> None:
+    def _search(self, layer: Layer) -> None:
         # The global random streams are watched apart, since a loader's thread draws from them too.
         seen = {id(each): each for each in (vars(random)["_inst"], vars(np.random.mtrand)["_rand"])}
         waiting = [layer]

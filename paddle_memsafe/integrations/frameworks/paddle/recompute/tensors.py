@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..aliases import alias
+from ..protocols import Tensor
 
 __all__ = ["are_same", "checksum", "size_in_bytes"]
 
@@ -18,11 +19,11 @@ _COLUMNS = 1021  # a prime, so that rows do not line up with those of a feature 
 _INTEGER_OF_SIZE = {1: "uint8", 2: "int16"}
 
 
-def size_in_bytes(tensor: Any) -> int:
+def size_in_bytes(tensor: Tensor) -> int:
     return int(math.prod(tensor.shape) * tensor.element_size())
 
 
-def checksum(tensor: Any) -> Any:
+def checksum(tensor: Tensor) -> Any:
     """A summary of a tensor's bits, for `are_same`.
 
     The bits are read as a table of integers, and each row and each column is added up. So a change of one bit shows,
@@ -47,14 +48,14 @@ def are_same(first: Sequence[Any], second: Sequence[Any]) -> bool:
     return not on_device[0] or bool(paddle.equal_all(*map(paddle.concat, on_device)))
 
 
-def _can_sum_in_place(tensor: Any) -> bool:
+def _can_sum_in_place(tensor: Tensor) -> bool:
     import paddle
 
     flag = "FLAGS_use_stride_kernel"  # without it, Paddle cannot view floats as integers
     return bool(tensor.place.is_gpu_place() and paddle.get_flags(flag)[flag])
 
 
-def _checksum_on_host(tensor: Any) -> int:
+def _checksum_on_host(tensor: Tensor) -> int:
     """In NumPy, which adds integers ten times as fast as Paddle does on a CPU."""
     on_host = tensor if tensor.place.is_cpu_place() else tensor.cpu()
     buffer = (ctypes.c_char * size_in_bytes(on_host)).from_address(on_host.data_ptr())
@@ -64,7 +65,7 @@ def _checksum_on_host(tensor: Any) -> int:
     return zlib.crc32(b"".join(part.tobytes() for part in (table.sum(axis=0), table.sum(axis=1), memory[in_table:])))
 
 
-def _checksum_on_device(tensor: Any) -> Any:
+def _checksum_on_device(tensor: Tensor) -> Any:
     import paddle
 
     # Paddle 2.6 crashes on a view as a wider type.

@@ -13,6 +13,7 @@ import numpy as np
 from .....guards.bands.rows import Disposable
 from .....shortages import shortage_of
 from ...dense_tensors import dense_tensor_class
+from ..protocols import NativePredictor
 from .pieces import Piece
 from .program import Program, UnsupportedProgram
 from .roles import Role
@@ -86,7 +87,7 @@ class Runners:
 class _PiecePredictor:
     """Holds no tensor between its runs, apart from the weights."""
 
-    def __init__(self, native: Any, piece: Piece, has_new_executor: bool, is_on_cpu: bool) -> None:
+    def __init__(self, native: NativePredictor, piece: Piece, has_new_executor: bool, is_on_cpu: bool) -> None:
         self._native, self._is_on_cpu = native, is_on_cpu
         self._only_reads = piece.role is Role.GLOBAL_POOL and len(piece.operations) == 1
         """Any other piece may compute in its input's memory."""

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
 
 from ..errors import MemSafeError
-from ..terms import Code, Severity
 from ..trainers import TRAINERS, names_of
 from .flags import add_encoding, add_outputs
 
@@ -42,7 +40,7 @@ def main(args: argparse.Namespace) -> int:
     if not args.model and (args.paddleocr or args.limit_side_len is not None or args.limit_type):
         raise MemSafeError("--paddleocr, --limit-side-len and --limit-type need --model")
     deployment = Deployment(args.model, args.paddleocr or 3, args.limit_side_len, args.limit_type)
-    *dropped, options = args.opt or [[]]
+    *earlier, options = args.opt or [[]]
     spec = make_spec(
         args.config,
         options,
@@ -52,12 +50,9 @@ def main(args: argparse.Namespace) -> int:
         encoding=args.encoding,
         trainer_words=args.other_words,
         deployment=deployment if args.model else None,
+        earlier_options=[word for group in earlier for word in group],
+        device=args.device,
     )
-    if dropped:
-        words = [word for group in dropped for word in group]
-        message = f"The trainer keeps only the last -o, so it ignores {' '.join(words)}."
-        joined = replace(spec, command=replace(spec.command, options=words))
-        spec.add_finding(Code.IGNORED_SETTING, Severity.WARNING, message, joined.fix_with(*options))
     limits = find_limits(spec, args.budget, args.device)
     with progress_display("Scanning") as progress:
         scan = run_scan(spec, limits, progress)

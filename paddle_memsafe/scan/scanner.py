@@ -14,12 +14,12 @@ from ..probes.nvml import NvmlDevice
 from ..settings import Budget
 from ..terms import DeviceKind, Phase
 from ..text import named_encoding
-from .checks.memory import Limits
 from .checks.splits import Progress, SplitResult, scan_split
-from .frontends import spec_for_config
+from .frontends import Request, spec_for_config
 from .frontends.deployed import Deployment, describe_deployment
 from .frontends.folder import spec_for_folder
 from .labels import LabelFormat, Source
+from .limits import Limits
 from .spec import ScanSpec
 
 __all__ = ["Scan", "find_limits", "make_spec", "run_scan", "scan_dataset"]
@@ -59,7 +59,14 @@ def scan_dataset(
     """
     deployment = Deployment(model, paddleocr, limit_side_len, limit_type) if model else None
     spec = make_spec(
-        config, options, images=images, labels=labels, split=split, encoding=encoding, deployment=deployment
+        config,
+        options,
+        images=images,
+        labels=labels,
+        split=split,
+        encoding=encoding,
+        deployment=deployment,
+        device=device,
     )
     return run_scan(spec, find_limits(spec, budget, device)).findings
 
@@ -74,19 +81,27 @@ def make_spec(
     encoding: str | None = None,
     trainer_words: Sequence[str] = (),
     deployment: Deployment | None = None,
+    earlier_options: Sequence[str] = (),
+    device: str | None = None,
 ) -> ScanSpec:
-    """`trainer_words` are the script and flags of a command line that was pasted after `scan`."""
+    """`trainer_words` are the script and flags of a command line that was pasted after `scan`.
+
+    `earlier_options` are the words after each `-o` but the last.
+    """
     if split not in (Phase.TRAIN, Phase.EVAL, "all"):
         raise MemSafeError(f"unknown split {split!r}; {did_you_mean(split, ['train', 'eval', 'all'])}")
     if deployment and config is not None:
         raise MemSafeError("a config names its own model, so --model goes only with --images")
     encoding = named_encoding(encoding).name if encoding else None
-    if config is not None and images is None and labels is None:
-        spec = spec_for_config(config, options, trainer_words, [Phase.TRAIN, Phase.EVAL] if split == "all" else [split])
+    if config is not None and labels is None:
+        splits = [Phase.TRAIN, Phase.EVAL] if split == "all" else [split]
+        folder = None if images is None else str(images)
+        spec = spec_for_config(config, Request(splits, options, earlier_options, trainer_words, device, folder))
         for one_split in spec.splits:
             for source in one_split.sources:
                 source.encoding = encoding
-        return spec
+        if images is None or all(one_split.is_exported for one_split in spec.splits):
+            return spec
     if config is None and images is not None and not options and not trainer_words:
         label_path = None if labels is None else str(labels)
         spec = spec_for_folder(Source(LabelFormat.NONE, str(images), label_path, encoding=encoding))
@@ -139,7 +154,9 @@ def run_scan(spec: ScanSpec, limits: Limits, progress: Progress = lambda source,
 def _not_estimated(spec: ScanSpec) -> list[str]:
     gaps = [] if all(split.is_exported for split in spec.splits) else ["the memory of training steps"]
     for split in spec.splits:
-        if not split.network and not split.mask_head and (split.name == Phase.EVAL or not spec.trainer):
+        if not (split.network or split.judge_step or split.mask_head) and (
+            split.name == Phase.EVAL or not spec.trainer
+        ):
             gaps.append("the memory of evaluation steps")
         if split.resize and split.resize.unknown:
             gaps.append(f"the size of {split.name} inputs after {' and '.join(split.resize.unknown)}")

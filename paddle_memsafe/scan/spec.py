@@ -13,9 +13,10 @@ from ..terms import Code, Severity
 from .command import TrainerCommand
 from .labels import FileQuirk, Source
 from .labels.paths import Detour
+from .limits import Limits
 from .resize import ResizeRule, Size
 
-__all__ = ["Fix", "Matching", "QuirkEffect", "ScanSpec", "Split"]
+__all__ = ["Fix", "Matching", "QuirkEffect", "ScanSpec", "Split", "StepVerdict"]
 
 
 class Fix(NamedTuple):
@@ -44,6 +45,17 @@ class Matching(NamedTuple):
     """The same with `recompute`, if that helps."""
 
 
+class StepVerdict(NamedTuple):
+    """How one sample's evaluation step fares. With a `fix`, it is a finding."""
+
+    bytes: int
+    guard: str | None = None
+    """The setting without which it would be over the budget."""
+    message: str = ""
+    fix: Fix | None = None
+    severity: Severity = Severity.ERROR
+
+
 @dataclass
 class Split:
     """One data set and its loader. A check whose fields are not set does not apply to it."""
@@ -53,6 +65,8 @@ class Split:
     quirk_effects: Mapping[FileQuirk | Detour, QuirkEffect] = field(default_factory=dict)
     labels_option: Callable[[Source, str], str] | None = None
     """The `-o` word that puts another label file in place of a source's."""
+    has_fixed_label_names: bool = False
+    """Whether the trainer reads its label files only under the names that they have."""
     images_option: Callable[[str], str] | None = None
     """The `-o` word that names another image folder."""
     resize: ResizeRule | None = None
@@ -69,6 +83,8 @@ class Split:
     """Whether targets are made from its labels."""
     network: NetworkCosts | None = None
     """Set where each sample's evaluation step is estimated."""
+    judge_step: Callable[[Size, Size, Limits], StepVerdict] | None = None
+    """In place of `network`, for a step with rules of its own. It is given the image's size and the input's."""
     mask_head: MaskHead | None = None
     max_instances: int = 100
     matchings: Sequence[Matching] = ()
@@ -97,6 +113,8 @@ class ScanSpec:
     """The settings that matter to this trainer."""
     use_gpu: bool | None = None
     command: TrainerCommand = field(default_factory=TrainerCommand)
+    images: str | None = None
+    """The folder that was given beside the config, for a config that names no data."""
     findings: list[Finding] = field(default_factory=list)
     """Those about the config itself."""
     not_examined: list[str] = field(default_factory=list)

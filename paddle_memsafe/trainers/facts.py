@@ -26,6 +26,10 @@ class Trainer:
     """Only a real run of it imports these. `run` tells a script that imports none that no guard covered it."""
     frontend: str | None = None
     """A module under `trainers` that reads its configs for `scan`. See `scan.frontends.Frontend`."""
+    folder_frontend: str | None = None
+    """A module under `trainers` that gives its heaviest model, for data with no config. See `scan.frontends.folder`."""
+    deployed_frontend: str | None = None
+    """A module under `trainers` that gives the models of `scan --model`. See `scan.frontends.deployed`."""
     paddlex_runner: str | None = None
     """The package of PaddleX's code that starts this trainer, if the guards cover it there."""
     takes_callback: bool = False

@@ -20,7 +20,7 @@ from ...monitor.command import run_command
 from ...runtime import current, is_on
 from ...scan.command import TrainerCommand
 from ...scan.config import Config
-from ...scan.frontends import describe
+from ...scan.frontends import describe, syntax_of
 from ...scan.labels import Source
 from ...scan.launch import Launch
 from ...scan.scanner import Scan, find_limits, run_scan
@@ -71,7 +71,7 @@ def preflight(trainer: Trainer, values: dict[str, Any], splits: Sequence[str], d
 
 def scan_live(trainer: Trainer, values: dict[str, Any], splits: Sequence[str], datasets: Sequence[Any] = ()) -> Scan:
     """Scan the data of a trainer that is running. The arguments are those of `preflight`."""
-    command = TrainerCommand.from_words(sys.argv, _own_launch())
+    command = TrainerCommand.from_words(sys.argv, _own_launch(), syntax_of(trainer))
     spec = ScanSpec(trainer.name, settings=current().layers.settings(), command=command)
     root = Path(next(iter(sys.modules[str(trainer.package)].__path__))).parent  # its source tells its version
     describe(trainer, Config(values, spec.command.config, trainer_root=root), spec, splits)

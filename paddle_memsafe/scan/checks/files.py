@@ -11,7 +11,7 @@ from ...errors import MemSafeError
 from ...terms import Code, Severity
 from ..headers import Header, header_of_bytes, header_of_file
 from ..headers.opencv import MAX_PIXELS, MAX_PIXELS_VARIABLE
-from ..labels import LabelFormat, Sample, Source
+from ..labels import LabelFormat, OwnFormat, Sample, Source
 from ..labels.paths import FoundPath, is_access_error, is_url
 from ..spec import Fix
 
@@ -87,13 +87,45 @@ def check_file(sample: Sample, source: Source) -> CheckedFile:
         header = _read_header(sample.name, sample, source, checked)
     except FileNotFoundError as error:
         is_locale = isinstance(error.__context__, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8"
-        checked.faults.append(_IS_BEYOND_LOCALE if is_locale else _IS_MISSING)
+        checked.faults.append(_IS_BEYOND_LOCALE if is_locale else _missing(source))
     except MemSafeError as error:
         fix = _RESTORE_ACCESS if is_access_error(error.__context__) else None
         checked.faults.append(Fault(Code.UNREADABLE_IMAGE, Severity.ERROR, f"The image cannot be read: {error}.", fix))
     else:
         _check_header(header, sample, checked)
+    if sample.mask and (fault := _mask_fault(sample.mask, sample, source, checked.header)):
+        checked.faults.append(fault)
     return checked
+
+
+def _missing(source: Source) -> Fault:
+    if isinstance(source.format, OwnFormat):
+        return _IS_MISSING._replace(message=f"There is no such file. {source.format.if_missing}")
+    return _IS_MISSING
+
+
+def _mask_fault(path: str, sample: Sample, source: Source, image: Header | None) -> Fault | None:
+    """Label images are read with Pillow, which applies no EXIF rotation and refuses a file that is cut off."""
+    try:
+        mask = header_of_file(path)
+    except FileNotFoundError:
+        missing = _missing(source)
+        return missing._replace(message=f"Its label is {path}. {missing.message}")
+    except MemSafeError as error:
+        fix = _RESTORE_ACCESS if is_access_error(error.__context__) else None
+        return Fault(Code.UNREADABLE_IMAGE, Severity.ERROR, f"Its label, {path}, cannot be read: {error}.", fix)
+    if mask.truncated:
+        return Fault(Code.TRUNCATED_IMAGE, Severity.ERROR, f"Its label, {path}, is cut off.")
+    height, width = (mask.width, mask.height) if mask.rotated else (mask.height, mask.width)
+    if image is None:
+        return None
+    for layers in {1, sample.mask_layers}:
+        if (height, width) in ((image.height * layers, image.width), (image.height, image.width * layers)):
+            return None
+    turned = " after its EXIF rotation" if image.rotated else ""
+    message = f"Its label, {path}, is {width}x{height}, but the image is {image.width}x{image.height}{turned}."
+    fix = Fix("Save the label at its image's size. If you resize it, use nearest-neighbour, so that no class changes.")
+    return Fault(Code.SIZE_MISMATCH, Severity.ERROR, message, fix)
 
 
 def _read_header(name: str, sample: Sample, source: Source, checked: CheckedFile) -> Header:

@@ -8,9 +8,9 @@ from ...findings import Finding
 from ...settings import Targets
 from ...sizes import counted, format_bytes
 from ...terms import Code, Severity
+from ..limits import Limits
 from ..resize import Size
 from ..spec import Fix, Matching, ScanSpec, Split
-from .memory import Limits
 
 __all__ = ["MatchingCheck"]
 

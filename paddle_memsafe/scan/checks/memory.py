@@ -5,36 +5,25 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...guards.policy import Handling, handling_of, is_guarded
 from ...pricing import DENSE_TRUTH, LINE_ATTENTION, NetworkCosts, border_map_bytes, is_blown_up, paste_bytes, rle_bytes
 from ...settings import Paste, Targets
 from ...sizes import GIB, counted, format_bytes
-from ...terms import Code, DeviceKind, Severity
+from ...terms import Code, Severity
 from ..labels import Sample, Source
+from ..limits import Limits
 from ..resize import Size
 from ..spec import Fix, ScanSpec, Split
 from .estimates import Estimate, Site
 from .files import Fault, place_of
 from .handling import fix_for_exact_result
 
-__all__ = ["Limits", "MemoryChecks", "TooManyBoxes"]
+__all__ = ["MemoryChecks", "TooManyBoxes"]
 
 _DECODING_BYTES = 6  # a pixel: the decoded image, and its copy in RGB order
 _HUGE_IMAGE = 10**8
 _USUAL_LONG_SIDE = 1344  # in PaddleDetection
-
-
-@dataclass(frozen=True)
-class Limits:
-    device: DeviceKind
-    budget: int
-    origin: str
-    """Where the budget comes from, for display."""
-    host: int
-    """What loader workers may use between them."""
-    shared_memory: int | None
 
 
 class TooManyBoxes(Fix):
@@ -75,7 +64,7 @@ class MemoryChecks:
         if split.resize:
             shape = split.resize(size)
             yield Estimate(4 * split.planes * shape[0] * shape[1], Site.INPUT, path, shape, instances), None
-            if split.network:
+            if split.network or split.judge_step:
                 needed, guard, input_fault = self._network_for(size, shape)
                 yield Estimate(needed, Site.NETWORK, path, shape, instances, guard), input_fault
         if sample.polygons and any(polygon.is_far_outside(size) for polygon in sample.polygons):
@@ -113,6 +102,11 @@ class MemoryChecks:
 
     def _network(self, size: Size, shape: Size) -> tuple[int, str | None, Fault | None]:
         split, limits, network = self._split, self._limits, self._split.network
+        if split.judge_step:
+            step = split.judge_step(size, shape, limits)
+            if step.fix is None:
+                return step.bytes, step.guard, None
+            return step.bytes, None, Fault(Code.INPUT_TOO_LARGE, step.severity, step.message, step.fix, step.bytes)
         assert network and split.resize
         pixels = shape[0] * shape[1] * split.batch_size
         needed = network.peak(limits.device, pixels) + int(network.reads_lines * LINE_ATTENTION * shape[1] ** 2)

@@ -11,7 +11,7 @@ from ...findings import Finding
 from ...shell import own_shell
 from ...terms import Code, Severity
 from ..code_page import in_utf8_mode
-from ..labels import FileQuirk, LabelFormat, PolygonUse, Sample, Source
+from ..labels import FileQuirk, LabelFormat, OwnFormat, PolygonUse, Sample, Source
 from ..labels.paths import Detour
 from ..spec import Fix, ScanSpec, Split
 from .files import Fault
@@ -32,6 +32,7 @@ _QUIRK_TEXTS = {
     FileQuirk.MISSING_ANNOTATION_IDS: "has annotations with no id",
     FileQuirk.REPEATED_ANNOTATION_IDS: "has annotations that share an id",
 }
+_SAVE_IT_PLAINLY = Fix("Save the file as UTF-8, with no byte order mark and no blank line.")
 _CORRECT_IT = Fix("Correct what the message names. No sample here is sound, so leaving samples out cannot help.")
 
 
@@ -92,6 +93,8 @@ class SourceFindings:
                 where = f" (line {line})" if line and line > 1 else ""
                 message = f"{self._source.labels} {what}{where}. {effect.text}"
                 fix = Fix("Rename those files, and correct their lines.") if quirk is FileQuirk.SPACE_IN_PATH else None
+                if fix is None and isinstance(self._source.format, OwnFormat):
+                    fix = _SAVE_IT_PLAINLY
                 if quirk is FileQuirk.NOT_IN_CODE_PAGE and self._source.text.encoding.name == "utf-8":
                     fix = self._utf8_mode_fix()
                 self.add(Fault(Code.BAD_LABEL, effect.severity, message, fix), Sample(None, line), None)
@@ -135,6 +138,8 @@ class SourceFindings:
             return self._mend_fix(fault.fix.details["max_boxes"])
         if fault.fix:
             return fault.fix
+        if isinstance(source.format, OwnFormat):
+            return Fix(source.format.remedy)
         if source.format is LabelFormat.LMDB:
             return Fix("Build the LMDB again without this key.")
         if source.format.is_one_file:
@@ -158,7 +163,10 @@ class SourceFindings:
             words.append("--renumber-ids")
         command = own_shell().line(words)
         if not self._split.labels_option:
-            return Fix(self._encoding_check() + command, {"labels": labels, "command": command})
+            rename = ""
+            if self._split.has_fixed_label_names:
+                rename = f"\nThen put {mended_path(labels)} in the place of {labels}: {self._spec.trainer} reads no other name."
+            return Fix(self._encoding_check() + command + rename, {"labels": labels, "command": command})
         train = self._spec.fix_with(self._split.labels_option(source, mended_path(os.path.abspath(labels))))
         if self._copy_needs_utf8_mode():
             line = in_utf8_mode(self._spec.command).line(train.details["options"], self._spec.is_protected)

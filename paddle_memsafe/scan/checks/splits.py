@@ -15,12 +15,13 @@ from ...pricing import MANY_BOXES
 from ...sizes import counted, format_bytes
 from ...terms import Code, Severity
 from ..labels import Sample, Source, read_samples
+from ..limits import Limits
 from ..resize import Size
 from ..spec import Fix, ScanSpec, Split
 from .estimates import Site, WorstEstimates
 from .files import Fault, check_file
 from .matching import MatchingCheck
-from .memory import Limits, MemoryChecks, TooManyBoxes
+from .memory import MemoryChecks, TooManyBoxes
 from .sources import SourceFindings
 
 __all__ = ["Progress", "SplitResult", "scan_split"]

@@ -1,37 +1,17 @@
-"""The frontend for a folder that a deployed PaddleOCR model will read."""
+"""The frontend for a folder that a deployed model will read."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Protocol, cast
 
 from ...errors import MemSafeError, did_you_mean
-from ...trainers.ppocr.costs import DEPLOYED_MODELS
-from ...trainers.ppocr.frontend.transforms import TRANSFORMS
-from ..resize import ResizeRule, Size, TransformTable
-from ..spec import Fix, ScanSpec
+from ...trainers import TRAINERS
+from ..spec import ScanSpec
+from .modules import module_of
 
-__all__ = ["Deployment", "describe_deployment"]
-
-_LINE_HEIGHT = 48
-_LEAST_LINE_WIDTH = 320
-_LIMIT_TYPES = ("min", "max")
-
-
-@dataclass(frozen=True)
-class _Api:
-    """How one major release of PaddleOCR resizes by default, and what its arguments are called."""
-
-    limit_side_len: int
-    limit_type: str
-    max_side_limit: float
-    max_line_width: float
-    prefix: str
-
-
-_APIS = {
-    2: _Api(960, "max", float("inf"), float("inf"), "det_"),
-    3: _Api(64, "min", 4000, 3200, "text_det_"),
-}
+__all__ = ["DeployedFrontend", "Deployment", "describe_deployment"]
 
 
 @dataclass(frozen=True)
@@ -39,43 +19,25 @@ class Deployment:
     """The model that will read a folder. The last two fields are PaddleOCR's arguments, where they are not its defaults."""
 
     model: str
-    """A key of `DEPLOYED_MODELS`."""
+    """One of a frontend's `DEPLOYED_MODELS`."""
     paddleocr: int = 3
     limit_side_len: int | None = None
     limit_type: str | None = None
 
 
+class DeployedFrontend(Protocol):
+    """What the module of a trainer's `deployed_frontend` provides."""
+
+    DEPLOYED_MODELS: Collection[str]
+
+    def describe_deployment(self, spec: ScanSpec, deployment: Deployment) -> None:
+        """Hold the one split of a folder's spec against that model, in place of the cautious case."""
+
+
 def describe_deployment(spec: ScanSpec, deployment: Deployment) -> None:
-    """Hold the one split of a folder's spec against that model, in place of the cautious case."""
-    if deployment.model not in DEPLOYED_MODELS:
-        raise MemSafeError(f"unknown model {deployment.model!r}; {did_you_mean(deployment.model, DEPLOYED_MODELS)}")
-    if deployment.paddleocr not in _APIS:
-        raise MemSafeError(f"unknown PaddleOCR release {deployment.paddleocr!r}; choose 2 or 3")
-    api, (split,) = _APIS[deployment.paddleocr], spec.splits
-    side = api.limit_side_len if deployment.limit_side_len is None else deployment.limit_side_len
-    limit_type = deployment.limit_type or api.limit_type
-    if limit_type not in _LIMIT_TYPES or side < 1:
-        raise MemSafeError("the limit on a side must be a positive number, and its type min or max")
-
-    split.network, split.is_exported = DEPLOYED_MODELS[deployment.model], True
-    split.mask_head, split.trains, split.draws_border_maps = None, False, False
-    spec.caveat, spec.model = "", f"{deployment.model} in PaddleOCR {deployment.paddleocr}"
-    if split.network.reads_lines:
-        table = TransformTable({"line": lambda size, options: _line_size(size, api)}, {}, "")
-        split.resize = ResizeRule([("line", {})], table, "")
-        split.own_fix = lambda longest_side: Fix(
-            "Cut the line into shorter ones, or call paddle_memsafe.enable() first."
-        )
-        return
-    options = {"limit_side_len": side, "limit_type": limit_type, "max_side_limit": api.max_side_limit}
-    split.resize = ResizeRule([("DetResizeForTest", options)], TRANSFORMS, "")
-    spec.model += f", {api.prefix}limit_side_len={side}, {api.prefix}limit_type={limit_type}"
-    spec.not_examined.append("the memory of recognising the text that is found")
-    split.own_fix = lambda longest_side: Fix(
-        "Call paddle_memsafe.enable() before PaddleOCR(), or start your script with paddle-memsafe run. To scale pages "
-        f'down instead: PaddleOCR({api.prefix}limit_side_len={longest_side}, {api.prefix}limit_type="max")'
-    )
-
-
-def _line_size(size: Size, api: _Api) -> Size:
-    return _LINE_HEIGHT, int(min(api.max_line_width, max(_LEAST_LINE_WIDTH, _LINE_HEIGHT * size[1] / size[0])))
+    names = [trainer.deployed_frontend for trainer in TRAINERS if trainer.deployed_frontend]
+    frontends = [cast(DeployedFrontend, module_of(name)) for name in names]
+    by_model = {model: frontend for frontend in frontends for model in frontend.DEPLOYED_MODELS}
+    if deployment.model not in by_model:
+        raise MemSafeError(f"unknown model {deployment.model!r}; {did_you_mean(deployment.model, by_model)}")
+    by_model[deployment.model].describe_deployment(spec, deployment)

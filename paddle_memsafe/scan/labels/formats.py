@@ -13,7 +13,7 @@ from .folders import folder_format, image_samples, label_folder_samples
 from .jsonstream import json_items
 from .mmocr import mmocr_line_samples, mmocr_samples
 from .ppocr import lmdb_folders, lmdb_samples, ocr_samples
-from .sample import FileQuirk, LabelFormat, Sample, Source
+from .sample import FileQuirk, LabelFormat, OwnFormat, Sample, Source
 from .text_lists import label_lines
 from .voc import voc_list_samples
 
@@ -41,12 +41,14 @@ _LINES_LOOKED_AT = 200
 
 def read_samples(source: Source) -> Iterator[Sample]:
     """Raises MemSafeError if the labels as a whole cannot be read. A bad entry is a sample with a `problem`."""
+    kind = source.format
+    is_text = kind.is_text if isinstance(kind, OwnFormat) else kind.is_one_file
     if source.code_page:
         if not source.text.reads_the_same_in(source.code_page):
             source.quirks[FileQuirk.NOT_IN_CODE_PAGE] = None
-    elif source.format.is_one_file and source.text.encoding.name != "utf-8":
+    elif is_text and source.text.encoding.name != "utf-8":
         source.quirks[FileQuirk.NOT_UTF8] = None
-    return _READERS[source.format](source)
+    return kind.read(source) if isinstance(kind, OwnFormat) else _READERS[kind](source)
 
 
 def detect_format(source: Source) -> LabelFormat:

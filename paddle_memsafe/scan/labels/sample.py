@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ __all__ = [
     "BAD_ENTRY",
     "FileQuirk",
     "LabelFormat",
+    "OwnFormat",
     "Polygon",
     "PolygonUse",
     "Sample",
@@ -49,6 +50,21 @@ class LabelFormat(Enum):
         return self not in (self.NONE, self.LMDB, self.VOC_FOLDER, self.ICDAR_FOLDER, self.LABELME_FOLDER)
 
 
+@dataclass(frozen=True)
+class OwnFormat:
+    """A format that only one trainer reads. Its frontend brings the reader."""
+
+    read: Callable[[Source], Iterator[Sample]]
+    remedy: str
+    """The fix for a bad sample, such as "Correct this line, or remove it."."""
+    if_missing: str
+    """What the trainer does when a sample's file is missing, as a sentence."""
+    is_text: bool = True
+    """Whether the source's `labels` is a text file."""
+    is_one_file = False
+    """As for `LabelFormat`: `mend` cannot write a copy of it."""
+
+
 class FileQuirk(Enum):
     """A way of saving a whole label file that the scanner reads without trouble, but a trainer may not."""
 
@@ -79,7 +95,7 @@ class PolygonUse(Enum):
 class Source:
     """One label file (or folder of them), its images, and the options with which the trainer reads it."""
 
-    format: LabelFormat
+    format: LabelFormat | OwnFormat
     images: str
     labels: str | None = None
     delimiter: str = "\t"
@@ -141,6 +157,10 @@ class Sample:
     """The fix for `problem`, where leaving the sample out would be the wrong one."""
     label_file: str | None = None
     """Where each image has a label file of its own."""
+    mask: str | None = None
+    """The path of a label that is itself an image, with a class for each pixel."""
+    mask_layers: int = 1
+    """How many maps of the image's size that file may hold, side by side or one below the other."""
     data: Any = None
     """The encoded image, where it is no file."""
 

@@ -15,5 +15,6 @@ TRAINER = Trainer(
     sample_names="ppdet.sample_names",
     guarded_modules=("ppdet.modeling",),
     frontend="ppdet.frontend",
+    folder_frontend="ppdet.frontend.folder",
     paddlex_runner="PaddleDetection_api",
 )

@@ -14,6 +14,8 @@ TRAINER = Trainer(
     sample_names="ppocr.sample_names",
     guarded_modules=_PROGRAMS,
     frontend="ppocr.frontend",
+    folder_frontend="ppocr.frontend.folder",
+    deployed_frontend="ppocr.frontend.deployed",
     paddlex_runner="PaddleOCR_api",
     takes_callback=True,
 )

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ....scan.config import Config
-from .datasets import QUIRK_EFFECTS, describe
-from .loading import FLAGS, load
+from .datasets import describe
+from .loading import SYNTAX, load
 
-__all__ = ["FLAGS", "QUIRK_EFFECTS", "describe", "load", "recognises"]
+__all__ = ["SYNTAX", "describe", "load", "recognises"]
 
 
 def recognises(config: Config) -> bool:

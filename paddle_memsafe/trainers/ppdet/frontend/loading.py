@@ -8,26 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import MemSafeError
-from ....scan.command import option
+from ....scan.command import Syntax, option
 from ....scan.config import Config, Tagged, parse_options
 from ....scan.frontends.encodings import check_locale_encodings
 from ....scan.spec import Fix, ScanSpec
 from ....terms import Code, Severity
 
-__all__ = ["FLAGS", "load"]
+__all__ = ["SYNTAX", "load"]
 
 _SWITCHES = """--eval --amp --fleet --use_wandb --save_prediction_only --save_proposals --to_static --json_eval --bias
     --classwise --slice_infer --for_fd"""
 _WITH_A_VALUE = """-r --resume --slim_config --enable_ce --use_vdl --vdl_log_dir --profiler_options --proposals_path
     --output_eval --combine_method --match_threshold --match_metric --infer_dir --infer_list --infer_img --output_dir
     --draw_threshold --save_threshold --do_eval --save_results --visualize --rtn_im_file --export_serving_model"""
-FLAGS: dict[str, int | str] = {
+_FLAGS: dict[str, int | str] = {
     **dict.fromkeys(_SWITCHES.split(), 0),
     **dict.fromkeys(_WITH_A_VALUE.split(), 1),
     "--use_wandb": "?",
     "--slice_size": "+",
     "--overlap_ratio": "+",
 }
+SYNTAX = Syntax(_FLAGS, scanned_flags=["--slim_config"])
 _DATASETS = ("TrainDataset", "EvalDataset")
 _DEEPEST_BASE = 32
 _MAX_FILES = 256

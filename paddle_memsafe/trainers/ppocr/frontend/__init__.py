@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from ....scan.command import Syntax
 from ....scan.config import Config, parse_options
 from ....scan.frontends.encodings import check_config_encodings
 from ....scan.spec import ScanSpec
-from .datasets import QUIRK_EFFECTS, describe
+from .datasets import describe
 
-__all__ = ["FLAGS", "QUIRK_EFFECTS", "describe", "load", "recognises"]
+__all__ = ["SYNTAX", "describe", "load", "recognises"]
 
-FLAGS: dict[str, int | str] = {"-p": 1, "--profiler_options": 1}
+SYNTAX = Syntax({"-p": 1, "--profiler_options": 1})
 
 
 def recognises(config: Config) -> bool:

@@ -47,7 +47,7 @@ class Adjustment(Term):
 class Bands(Protocol):
     """The exact way to make a call in less memory."""
 
-    def run(self, room: int) -> Any:
+    def __call__(self, room: int, /) -> Any:
         """The call's output, using at most `room` bytes. Raises BandsDoNotFit."""
 
 
@@ -248,7 +248,7 @@ class _BandTries:
         if self.is_impossible or room < (self.needed or 0):
             raise BandsDoNotFit(self.needed)
         try:
-            return self._bands.run(room)
+            return self._bands(room)
         except BandsDoNotFit as error:
             self.needed, self.is_impossible = error.needed, error.needed is None
             raise

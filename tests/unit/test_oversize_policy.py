@@ -75,7 +75,7 @@ class FakeBands:
     def __init__(self):
         self.rooms = []
 
-    def run(self, room):
+    def __call__(self, room):
         self.rooms.append(room)
         if room < 300 * MIB:
             raise BandsDoNotFit(300 * MIB)

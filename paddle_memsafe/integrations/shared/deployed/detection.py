@@ -95,7 +95,7 @@ class _Bands:
     model: ExportedModel
     x: np.ndarray
 
-    def run(self, room: int) -> list[np.ndarray]:
+    def __call__(self, room: int) -> list[np.ndarray]:
         self.predictor.release()
         limit = HostMemory().limit()
         free_in_process = limit.free if limit.kind.is_per_process else None

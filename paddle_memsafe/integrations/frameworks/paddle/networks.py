@@ -23,6 +23,7 @@ from ....terms import Protection, SampleName, Series
 from .bands import is_compiled, run_in_bands
 from .experiments import experimenting
 from .measuring import current_gate, current_memory, peak_of
+from .protocols import Layer, Tensor
 
 __all__ = ["NetworkCall", "current_sample", "intercept_evaluation", "scaled_down"]
 
@@ -37,12 +38,12 @@ class _Intercepted:
 
 class _Networks:
     def __init__(self) -> None:
-        self.intercepted: weakref.WeakKeyDictionary[Any, _Intercepted] = weakref.WeakKeyDictionary()
+        self.intercepted: weakref.WeakKeyDictionary[Layer, _Intercepted] = weakref.WeakKeyDictionary()
         self.patched_classes: set[type] = set()
 
 
 def intercept_evaluation(
-    network: Any, handler: Callable[[NetworkCall], Any], when: Callable[[], bool], replace_earlier: bool = False
+    network: Layer, handler: Callable[[NetworkCall], Any], when: Callable[[], bool], replace_earlier: bool = False
 ) -> None:
     """While `when()` holds and `network` is in eval mode, its calls on images go to `handler`.
 
@@ -61,7 +62,7 @@ def intercept_evaluation(
         current().patcher.install_on(kind, patch)
 
 
-def _on_call(stock: Callable[..., Any], network: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _on_call(stock: Callable[..., Any], network: Layer, /, *args: Any, **kwargs: Any) -> Any:
     import paddle
 
     intercepted = current().state(_Networks).intercepted.get(network)
@@ -74,7 +75,7 @@ def _on_call(stock: Callable[..., Any], network: Any, /, *args: Any, **kwargs: A
     return stock(network, *args, **kwargs)
 
 
-def _is_image(value: Any) -> bool:
+def _is_image(value: object) -> bool:
     import paddle
 
     return isinstance(value, paddle.Tensor) and value.ndim == 4 and value.shape[2] > 1
@@ -85,7 +86,7 @@ def current_sample() -> SampleName | None:
     return next((loop.sample for loop in current().loops.innermost()), None)
 
 
-def scaled_down(image: Any, size: tuple[int, int]) -> Any:
+def scaled_down(image: Tensor, size: tuple[int, int]) -> Tensor:
     """By area, so that thin strokes fade instead of dropping out."""
     import paddle
 
@@ -96,10 +97,10 @@ def scaled_down(image: Any, size: tuple[int, int]) -> Any:
 class NetworkCall:
     """One call of a network in eval mode, which has not been made yet."""
 
-    network: Any
+    network: Layer
     stock: Callable[..., Any]
     arguments: Arguments
-    image: Any
+    image: Tensor
     """The largest `[batch, channels, height, width]` tensor among the arguments."""
     run_small: Callable[[Arguments], object] | None = None
     """Runs the network on blank arguments, to measure it. By default that is an ordinary call."""
@@ -119,7 +120,7 @@ class NetworkCall:
     def run(self) -> Any:
         return self.arguments.apply(self.stock)
 
-    def run_on(self, image: Any) -> Any:
+    def run_on(self, image: Tensor) -> Any:
         """Make the call with another image."""
         values = [image if value is self.image else value for value in leaves(self.arguments)]
         return with_leaves(self.arguments, values).apply(self.stock)
@@ -177,7 +178,7 @@ class NetworkCall:
         """A function that runs the network on zeros of this height and width. Other images shrink in proportion."""
         import paddle
 
-        def blank(image: Any) -> Any:
+        def blank(image: Tensor) -> Any:
             sides = [math.ceil(new * side / old - 0.25) for new, side, old in zip(size, image.shape[2:], self.size)]
             return paddle.zeros([*image.shape[:2], *(max(1, side) for side in sides)], image.dtype)
 
@@ -215,7 +216,7 @@ class NetworkCall:
         return known[kind]
 
 
-def _precision(image: Any) -> str:
+def _precision(image: Tensor) -> str:
     """The lowest floating-point type that the network may compute in."""
     from paddle import framework
 
@@ -225,6 +226,6 @@ def _precision(image: Any) -> str:
     return str(tracer._amp_dtype)
 
 
-def _updates_statistics(layer: Any) -> bool:
+def _updates_statistics(layer: Layer) -> bool:
     """A call that stops halfway would leave some of its statistics updated, and the next try would update them again."""
     return bool(layer.training) and hasattr(layer, "_variance")

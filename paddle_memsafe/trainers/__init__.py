@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..errors import MemSafeError
-from . import mmlab, paddlex, ppdet, ppocr
+from . import mmlab, paddleseg, paddlex, ppdet, ppocr
 from .facts import Trainer
 
 __all__ = ["TRAINERS", "Trainer", "names_of", "trainer_named"]
 
 TRAINERS = [
     paddlex.TRAINER,
+    paddleseg.TRAINER,
     mmlab.TRAINER,
     ppocr.TRAINER,
     ppdet.TRAINER,

@@ -1,0 +1,11 @@
+"""PaddleSeg."""
+
+from ...runtime import Runtime
+
+__all__ = ["install"]
+
+
+def install(runtime: Runtime) -> None:
+    from . import areas, evaluation, inference, run
+
+    runtime.patcher.install([*areas.PATCHES, *evaluation.PATCHES, *inference.PATCHES, *run.PATCHES], within="paddleseg")

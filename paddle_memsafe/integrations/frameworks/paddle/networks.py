@@ -142,7 +142,7 @@ class NetworkCall:
             run=self.run,
             measure=lambda side: self.measure((side, side)),
             assumed=assumed,
-            bands=_Bands(self.in_parts or self.run_in_bands),
+            bands=self.in_parts or self.run_in_bands,
             least_pixels=self.least_pixels,
             run_tiled=run_tiled,
             run_scaled=run_scaled,
@@ -224,11 +224,6 @@ def _precision(image: Tensor) -> str:
     if str(tracer._amp_level).endswith("O0"):
         return str(image.dtype).rpartition(".")[2].lower()
     return str(tracer._amp_dtype)
-
-
-@dataclass(frozen=True)
-class _Bands:
-    run: Callable[[int], Any]
 
 
 def _updates_statistics(layer: Layer) -> bool:

@@ -25,6 +25,7 @@ __all__ = [
     "for_deployed",
     "handling_of",
     "is_guarded",
+    "makes_inputs_fit",
     "mode_in_force",
     "without_tiles",
 ]
@@ -37,6 +38,11 @@ def mode_in_force(settings: Settings) -> Oversize:
 
 def is_guarded(mode: str) -> bool:
     return mode != Oversize.OFF
+
+
+def makes_inputs_fit(mode: str) -> bool:
+    """Whether anything is tried for an input that does not fit whole."""
+    return mode not in (Oversize.OFF, Oversize.ERROR)
 
 
 def allows_bands(mode: Oversize) -> bool:
@@ -104,7 +110,7 @@ def handling_of(mode: str, bands_fit: bool, can_tile: bool) -> Handling:
     """`can_tile` says whether the network's outputs can be stitched. If not, `tile` acts as `auto`."""
     if mode == Oversize.CAP or (mode == Oversize.TILE and can_tile):
         return Handling.AS_ASKED
-    if mode in (Oversize.OFF, Oversize.ERROR):
+    if not makes_inputs_fit(mode):
         return Handling.FAILS
     if bands_fit:
         return Handling.BANDS

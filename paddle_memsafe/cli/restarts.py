@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -139,7 +140,7 @@ class Restarts:
         point = list(points.values())[-1]
         log.warning(
             f"the training {cause}. Restart {self._done} of {self._allowed} resumes from {point.path}, "
-            f"after {counted(point.epochs, 'finished epoch')}"
+            f"after {counted(point.finished, f'finished {self._whole[point.path].unit}')}"
         )
         return True
 
@@ -153,9 +154,9 @@ class Restarts:
                 self._whole[message.path] = message
         points = {}
         for saved in self._whole.values():
-            if os.path.isfile(f"{saved.path}.pdparams"):
+            if os.path.isfile(f"{saved.path}.pdparams") or any(Path(saved.path).glob("*.pdparams")):
                 best = self._best.get(saved.training)
-                points[saved.training] = ResumePoint(saved.path, saved.epochs, best.metrics if best else {})
+                points[saved.training] = ResumePoint(saved.path, saved.finished, best.metrics if best else {})
         return points
 
     def _reason_to_stop(self, attempt: Attempt, points: dict[str, ResumePoint]) -> str | None:
@@ -163,11 +164,15 @@ class Restarts:
             return f"process {', '.join(map(str, survivors))} of it is still running."
         if not points:
             return "this run has no whole checkpoint that its trainer can be resumed from."
-        has_advanced = any(name in points and points[name].epochs > old.epochs for name, old in self._points.items())
+        has_advanced = any(
+            name in points and points[name].finished > old.finished for name, old in self._points.items()
+        )
         if self._done and not has_advanced:
+            unit = self._whole[list(points.values())[-1].path].unit
+            shorter = ", or make the epochs shorter" if unit == "epoch" else ""
             return (
-                "the last restart made no progress. A trainer resumes at the start of an epoch, and no further epoch "
-                "was finished and saved. Mend the cause, or make the epochs shorter."
+                f"the last restart made no progress. A trainer resumes at the start of an {unit}, and no further {unit} "
+                f"was finished and saved. Mend the cause{shorter}."
             )
         if self._done == self._allowed:
             return f"--restarts {self._allowed} is used up. The newest checkpoint is {list(points.values())[-1].path}"

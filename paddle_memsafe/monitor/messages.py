@@ -142,8 +142,10 @@ class CheckpointBegun:
 class CheckpointSaved:
     training: str
     path: str
-    epochs: int
-    """How many were finished."""
+    finished: int
+    """How many of `unit`."""
+    unit: str = "epoch"
+    """What the trainer counts, and repeats if it is unfinished."""
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ _VARIABLE = "PADDLE_MEMSAFE_RESUME"
 
 class ResumePoint(NamedTuple):
     path: str
-    """The checkpoint, without a suffix."""
-    epochs: int
-    """How many were finished when it was saved."""
+    """The checkpoint: a folder, or the name of its files without a suffix."""
+    finished: int
+    """How many epochs, or whatever else the trainer counts, were finished when it was saved."""
     best: Mapping[str, float]
     """The metrics of the best model so far. A trainer forgets them, and would save a worse model over that one."""
 

@@ -60,7 +60,7 @@ class _DetectionRescue(Rescue):
     def best(self) -> dict[str, float]:
         return {"ap": float(self._saver.best_ap)} if self._saver else {}
 
-    def epochs_done(self) -> int:
+    def finished(self) -> int:
         return int(self._trainer.status.get("epoch_id", 0))
 
     def has_unsaved_steps(self, error: BaseException | None) -> bool:
@@ -85,7 +85,7 @@ class _DetectionRescue(Rescue):
             averages.cycle_epoch = -1  # else `apply` may reset the averages that the training goes on with
             weights = averages.apply()
         paddle.save(weights, f"{path}.pdparams")
-        paddle.save({**trainer.optimizer.state_dict(), "last_epoch": self.epochs_done()}, f"{path}.pdopt")
+        paddle.save({**trainer.optimizer.state_dict(), "last_epoch": self.finished()}, f"{path}.pdopt")
         Path(path + _BEST).write_text(json.dumps(self.best()))
 
     def resume_command(self, path: str) -> str:

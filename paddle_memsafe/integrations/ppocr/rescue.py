@@ -51,7 +51,7 @@ class OcrRescue(Rescue):
         self._set_aside: Any = None
         self.note_best(_metrics(arguments["pre_best_model_dict"]))
 
-    def epochs_done(self) -> int:
+    def finished(self) -> int:
         return (ocr_run().epoch or 1) - 1
 
     def has_unsaved_steps(self, error: BaseException | None) -> bool:
@@ -90,7 +90,7 @@ class OcrRescue(Rescue):
                 SILENT,
                 arguments["config"],
                 prefix=prefix,
-                epoch=self.epochs_done(),
+                epoch=self.finished(),
                 **progress,
             )
         finally:

@@ -70,6 +70,9 @@ def is_rescue_in(folder: str, path: str) -> bool:
 class Rescue(ABC):
     """Saves one training: when memory runs out, on SIGTERM, and when a leak has nearly filled the memory."""
 
+    unit = "epoch"
+    """What `finished` counts."""
+
     def __init__(self, loop: Loop, folder: str) -> None:
         """`folder` is where the trainer keeps its own checkpoints."""
         self._loop = loop
@@ -79,11 +82,11 @@ class Rescue(ABC):
         self._channel = Channel.shared()
         self._sigterm = HeldSigterm(lambda: self._channel.send(AskedToStop()), self._announce_end)
         self._last_leak_save: tuple[int, int] | None = None
-        """The finished epochs and the room that was left then."""
+        """What was finished, and the room that was left then."""
 
     @abstractmethod
-    def epochs_done(self) -> int:
-        """How many epochs are finished. A trainer resumes with the next, so it repeats an unfinished one."""
+    def finished(self) -> int:
+        """How many of `unit` are finished. A trainer resumes with the next, so it repeats an unfinished one."""
 
     @abstractmethod
     def has_unsaved_steps(self, error: BaseException | None) -> bool:
@@ -91,10 +94,14 @@ class Rescue(ABC):
 
     @abstractmethod
     def write(self, path: str, error: BaseException | None) -> None:
-        """Write the checkpoint's files, in the trainer's format. `path` has no suffix."""
+        """Write the checkpoint's files, in the trainer's format. `path` is their folder, or their name with no suffix."""
 
     @abstractmethod
     def resume_command(self, path: str) -> str: ...
+
+    def name_ending(self) -> str:
+        """For a trainer that reads from a checkpoint's name how far it had come."""
+        return ""
 
     def refusal(self) -> str | None:
         """Why this trainer cannot be saved at all, if so."""
@@ -119,12 +126,12 @@ class Rescue(ABC):
             self._announce_end()
 
     @contextmanager
-    def saving(self, path: str, epochs: int) -> Iterator[None]:
+    def saving(self, path: str, finished: int) -> Iterator[None]:
         """Around the writing of any checkpoint that can be resumed. Tells `run` from when on it is whole."""
         path = os.path.abspath(path)
         self._channel.send(CheckpointBegun(path))
         yield
-        self._channel.send(CheckpointSaved(self._training, path, epochs))
+        self._channel.send(CheckpointSaved(self._training, path, finished, self.unit))
 
     def note_best(self, metrics: Mapping[str, object]) -> None:
         """The metrics of the best model so far. Call it before that model's files take their names."""
@@ -155,11 +162,11 @@ class Rescue(ABC):
         self._save("SIGTERM came, so the training was saved", error, shared_as="SIGTERM")
 
     def _save_for_leak(self, room: int) -> None:
-        """Again only in a later epoch and with half of the room, so that a slow leak does not fill the disk."""
-        epochs, last = self.epochs_done(), self._last_leak_save
-        if (last is None or (epochs > last[0] and room < last[1] / 2)) and self.has_unsaved_steps(None):
-            self._last_leak_save = epochs, room
-            self._save("a leak has nearly filled the memory, so the training was saved", None, f"leak {epochs}")
+        """Again only after more is finished and with half of the room, so that a slow leak does not fill the disk."""
+        finished, last = self.finished(), self._last_leak_save
+        if (last is None or (finished > last[0] and room < last[1] / 2)) and self.has_unsaved_steps(None):
+            self._last_leak_save = finished, room
+            self._save("a leak has nearly filled the memory, so the training was saved", None, f"leak {finished}")
 
     def _save(self, headline: str, error: Exception | None, shared_as: str = "") -> None:
         """Of the ranks that give the same `shared_as`, only the first saves."""
@@ -174,7 +181,7 @@ class Rescue(ABC):
             traceback.clear_frames(error.__traceback__)  # frees the failed step's tensors
         path = self._unused_path()
         try:
-            with self.saving(path, self.epochs_done()):
+            with self.saving(path, self.finished()):
                 self._write_whole(path, error)
         except Exception as failure:
             log.warning(f"the training state could not be saved: {failure}")
@@ -185,7 +192,8 @@ class Rescue(ABC):
     def _unused_path(self) -> str:
         """An earlier rescue may be what this run resumed from, so it stays."""
         stem = os.path.join(self._folder, f"{_PREFIX}_rank{self._rank}" if self._rank else _PREFIX)
-        paths = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+        stems = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+        paths = (numbered + self.name_ending() for numbered in stems)
         return next(path for path in paths if not os.path.lexists(path) and not glob.glob(f"{glob.escape(path)}.*"))
 
     def _write_whole(self, path: str, error: Exception | None) -> None:

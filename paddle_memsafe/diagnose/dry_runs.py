@@ -15,7 +15,7 @@ from ..scan.command import option_value
 from ..sizes import format_bytes
 from ..terms import Code, DeviceKind, Severity
 from .commands import RunCommand
-from .measurements import EvalCase, Measurements, OffloadedStep
+from .measurements import EvalCase, GuardedTrial, Measurements, OffloadedStep
 
 __all__ = ["diagnose_dry_run", "handling_in"]
 
@@ -42,6 +42,17 @@ def _switched_on(found: Measurements, command: RunCommand, key: str, value: str)
     """A setting does nothing while the whole toolkit is off, whether `--set` or the config turned it off."""
     enable = {} if found.settings.enable else {"enable": "true"}
     return replace(command, settings={**command.settings, **enable, key: value})
+
+
+def _with_keys(found: Measurements, command: RunCommand, values: Mapping[str, object]) -> str:
+    """The command with these keys of the trainer's config, each by its own flag where that has an effect."""
+    options = {}
+    for key, value in values.items():
+        if key in found.flag_of_key and command.option(key, found.option_flags) is None:
+            command = command.with_flag(found.flag_of_key[key], str(value))
+        else:
+            options[key] = value
+    return (command.with_options(options, found.option_flags) if options else command).line()
 
 
 def _measure_again(found: Measurements, command: RunCommand) -> str:
@@ -119,7 +130,7 @@ def _batch_advice(found: Measurements, command: RunCommand) -> tuple[str, str, d
         advice += f" The learning rate usually goes with the batch size, so the fix multiplies it by {factor:.2g}."
     else:
         advice += f" The fix cannot reach this config's learning rate. Multiply that by {factor:.2g} in the file."
-    fix = (variable if largest > found.largest_batch_size_with_holes else "") + command.with_options(options).line()
+    fix = (variable if largest > found.largest_batch_size_with_holes else "") + _with_keys(found, command, options)
     return advice, fix, {"options": [f"{key}={value}" for key, value in options.items()]}
 
 
@@ -146,6 +157,8 @@ def _heap_finding(found: Measurements, command: RunCommand) -> Finding:
 
 def handling_in(found: Measurements, case: EvalCase) -> Handling:
     """What the run would do with this evaluation, if it does not fit whole."""
+    if case.trial:
+        return Handling.BANDS if found.settings.is_on("oversize") and not case.trial.refusal else Handling.FAILS
     if case.cover is None or case.pastes_dense_masks:
         return Handling.FAILS
     return handling_of(mode_in_force(found.settings), _bands_fit(found, case), case.cover.can_tile)
@@ -172,9 +185,12 @@ def _eval_finding(found: Measurements, case: EvalCase, command: RunCommand) -> F
     if case.pastes_dense_masks:
         fix = _switched_on(found, command, "paste", "rle").line()
         return Finding(Code.PASTE_TOO_LARGE, Severity.ERROR, message, fix, case.sample, case.peak)
-    severity, outcome, fix = (
-        _oversize_advice(found, case, command) if case.cover else _smaller_eval(found, case, command)
-    )
+    if case.trial:
+        severity, outcome, fix = _trial_advice(found, case.trial, command)
+    elif case.cover:
+        severity, outcome, fix = _oversize_advice(found, case, command)
+    else:
+        severity, outcome, fix = _smaller_eval(found, case, command)
     return Finding(Code.INPUT_TOO_LARGE, severity, f"{message} {outcome}", fix, case.sample, case.peak)
 
 
@@ -199,6 +215,17 @@ def _oversize_advice(found: Measurements, case: EvalCase, command: RunCommand) -
     return Severity.ERROR, outcome, _switched_on(found, command, "oversize", "auto").line()
 
 
+def _trial_advice(found: Measurements, trial: GuardedTrial, command: RunCommand) -> tuple[Severity, str, str]:
+    """The same, for an evaluation that is exact or refused."""
+    is_guarded = found.settings.is_on("oversize")
+    guarded = command if is_guarded else _switched_on(found, command, "oversize", "auto")
+    if not trial.refusal:
+        outcome = "Protected, it ran within the budget, by a method that gives the same result."
+        return (Severity.INFO, outcome, "None is needed.") if is_guarded else (Severity.ERROR, outcome, guarded.line())
+    fix = _with_keys(found, guarded, trial.options) if trial.options else "Lower the evaluation's input size."
+    return Severity.ERROR, f"Protected, it is refused: {trial.refusal}. {trial.remedy}", fix
+
+
 def _smaller_eval(found: Measurements, case: EvalCase, command: RunCommand) -> tuple[Severity, str, str]:
     """The same, for a model that the oversize guard does not cover."""
     outcome = "No guard covers this model's evaluation."
@@ -207,4 +234,4 @@ def _smaller_eval(found: Measurements, case: EvalCase, command: RunCommand) -> t
         outcome += f" A batch of {fitting[-1]} fits."
     elif case.batch_size == 1 or len(case.curve.points) > 1:
         return Severity.ERROR, outcome, "Lower the evaluation's input size."
-    return Severity.ERROR, outcome, command.with_options({case.batch_option: max(fitting, default=1)}).line()
+    return Severity.ERROR, outcome, _with_keys(found, command, {case.batch_option: max(fitting, default=1)})

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 from ..pricing import NetworkCosts
 from ..settings import Settings
 from ..terms import DeviceKind, SampleName
+from ..words import OPTION_FLAGS
 
 __all__ = [
     "PREFETCHED",
     "Curve",
     "EvalCase",
+    "GuardedTrial",
     "Measurements",
     "Offloaded",
     "OffloadedStep",
@@ -106,6 +108,17 @@ class OversizeCover(NamedTuple):
     can_tile: bool
 
 
+class GuardedTrial(NamedTuple):
+    """What the oversize guard really did with an evaluation that must be exact, and does not fit whole."""
+
+    refusal: str | None = None
+    """None if it gave the exact result."""
+    remedy: str = ""
+    """After a refusal, a sentence on what else was tried."""
+    options: Mapping[str, str] = {}
+    """The config keys and values of that remedy, if it worked."""
+
+
 @dataclass
 class EvalCase:
     sample: SampleName
@@ -116,6 +129,7 @@ class EvalCase:
     """By the share of the batch's pixels."""
     pastes_dense_masks: bool = False
     cover: OversizeCover | None = None
+    trial: GuardedTrial | None = None
 
     @property
     def peak(self) -> int:
@@ -129,6 +143,10 @@ class Measurements:
     batch_size: int
     batch_options: Sequence[str]
     """The config keys that set the batch size."""
+    option_flags: Sequence[str] = OPTION_FLAGS
+    """The spellings of the trainer's flag before KEY=VALUE words."""
+    flag_of_key: Mapping[str, str] = field(default_factory=dict)
+    """The config keys that have a flag of their own. A KEY=VALUE word beats that flag."""
     budget: int = 0
     budget_origin: str = ""
     budget_flag: str | None = None
@@ -147,7 +165,7 @@ class Measurements:
     settings: Settings = field(default_factory=Settings)
     """Those of the command."""
     learning_rates: Mapping[str, float | list[float]] = field(default_factory=dict)
-    """By config key. Empty if `-o` cannot change the rate."""
+    """By config key. Empty if no option can change the rate."""
     transforms_with_batch_size: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     """By config key: lists in which a transform repeats the batch size. `-o` can only replace a list whole."""
     single_peak: int | None = None
@@ -257,7 +275,8 @@ class Measurements:
 
     @property
     def worst_evaluation(self) -> EvalCase | None:
-        return max((case for case in self.evaluations if case.curve.points), key=lambda case: case.peak, default=None)
+        cases = [case for case in self.evaluations if case.curve.points]
+        return max(cases, key=lambda case: (bool(case.trial and case.trial.refusal), case.peak), default=None)
 
 
 PREFETCHED = {DeviceKind.GPU: 2, DeviceKind.CPU: 5}  # batches. On a CPU those in the loader's queue count too

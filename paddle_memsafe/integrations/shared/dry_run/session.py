@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ....diagnose.measurements import Curve, EvalCase, Point, Stage
+from ....diagnose.measurements import Curve, EvalCase, GuardedTrial, Point, Stage
 from ....errors import MemSafeError
 from ....guards.retry import attempt
 from ....guards.sharing import BudgetGate
@@ -50,6 +50,8 @@ class Evaluation:
     """The pixels that its memory follows. 0 if it is known to be small, and can run at once."""
     run: Callable[[float], float]
     """Evaluates the sample as if it had about this share of those pixels, and returns the share that it took."""
+    try_guarded: Callable[[], GuardedTrial] | None = None
+    """Evaluates it under the oversize guard. For models of which no table says whether they can run in bands."""
 
 
 def spread_over(dataset: Sized) -> list[int]:
@@ -220,14 +222,23 @@ class Session:
             return
         self._steps.begin(Stage.EVALUATION, "looking for the worst evaluation samples")
         self._model.eval()
-        # Holding the gate keeps the oversize guard out. What it would do is known, and bands could take minutes.
+        measured = []
+        # Holding the gate keeps the oversize guard out. Bands could take minutes.
         with paddle.no_grad(), current().state(BudgetGate).alone():
             for evaluation in evaluations():
                 case, ran_out = evaluation.case, not self._approach(evaluation)
                 if ran_out and not (case.curve.points and case.peak > found.budget):  # the smaller sizes hid that
                     found.failure = "it ran out of memory"
                     finish(found)
-                found.evaluations.append(case)
+                measured.append(evaluation)
+                if not evaluation.try_guarded or case.peak <= found.budget:
+                    found.evaluations.append(case)
+        for evaluation in measured:
+            if evaluation.try_guarded and evaluation.case.peak > found.budget:
+                self._steps.begin(Stage.EVALUATION, f"evaluating {evaluation.case.sample} under the guard")
+                with current().layers.scope({"enable": True, "oversize": "auto"}):
+                    evaluation.case.trial = evaluation.try_guarded()
+                found.evaluations.append(evaluation.case)
 
     def _approach(self, evaluation: Evaluation) -> bool:
         """Adds points to the case's curve. False if memory ran out."""

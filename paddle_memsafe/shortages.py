@@ -13,6 +13,7 @@ from .terms import DeviceKind, Refusal
 
 __all__ = [
     "Shortage",
+    "error_chain",
     "has_other_causes",
     "is_first_sighting",
     "parse_shortage",
@@ -46,6 +47,8 @@ class Shortage:
     refusal: Refusal | None = None
     """Why a guard refused it."""
     refusal_text: str = ""
+    is_array: bool = False
+    """Whether it was NumPy that asked."""
 
     @property
     def capacity(self) -> int | None:
@@ -84,7 +87,7 @@ _PATTERNS = [
         ),
         (DeviceKind.CPU, r"Fail to alloc memory of (?P<count>[0-9]{1,24}) size"),
         (DeviceKind.CPU, r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),
-        (DeviceKind.CPU, rf"Unable to allocate {_size('requested')} for an array"),
+        (DeviceKind.CPU, rf"Unable to allocate {_size('requested')} (?P<array>for an array)"),
         (DeviceKind.CPU, r"\[Errno 12\]|std::bad_alloc|bad allocation|\[WinError 1455\]"),
         (DeviceKind.CPU, _ONEDNN_FAILED),
         # The message was cut off, but the C++ frames before it were not.
@@ -93,41 +96,27 @@ _PATTERNS = [
         (DeviceKind.CPU, r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
     )
 ]
-_REFUSAL = re.compile(r"BudgetError: (.*)")
 _LIMIT = re.compile(rf"{_size('limit')}\s*allowed;")  # PyTorch's, under `set_per_process_memory_fraction`
 
 
 def parse_shortage(text: str) -> Shortage | None:
     """The most detailed out-of-memory message in `text`, however its lines were wrapped."""
-    if refusals := _REFUSAL.findall(text):
-        return _parse_refusal(refusals[-1])
     for device, pattern in _PATTERNS:
         if match := pattern.search(text):
             found = {key: value for key, value in match.groupdict().items() if value}
             if "count" in found:
                 return Shortage(device, int(found["count"]))
+            is_array = bool(found.pop("array", None))
             sizes: dict[str, Any] = {key: parse_bytes(value) for key, value in found.items()}
             if limit := _LIMIT.search(text, match.start(), match.start() + 1000):
                 sizes["limit"] = parse_bytes(limit["limit"])
-            return Shortage(device, **sizes)
+            return Shortage(device, is_array=is_array, **sizes)
     return None
 
 
 def shortage_places(text: str) -> list[int]:
     """Where each out-of-memory message in `text` starts. One failure often prints several."""
-    patterns = [_REFUSAL, *(pattern for _, pattern in _PATTERNS)]
-    return [match.start() for pattern in patterns for match in pattern.finditer(text)]
-
-
-def _parse_refusal(message: str) -> Shortage:
-    """A `BudgetError` in a log, where only its message is left of it."""
-    refusal = Refusal.NOTHING_FITS
-    if "dense masks" in message:
-        refusal = Refusal.DENSE_MASKS
-    elif "memsafe.oversize" in message:
-        refusal = Refusal.NOT_ALLOWED
-    device = DeviceKind.GPU if "on the GPU" in message else DeviceKind.CPU
-    return Shortage(device, refusal=refusal, refusal_text=message[:1000])
+    return [match.start() for _, pattern in _PATTERNS for match in pattern.finditer(text)]
 
 
 def shortage_of(error: BaseException) -> Shortage | None:
@@ -157,19 +146,19 @@ def rule_out_shortage(error: BaseException) -> None:
 
 def shortage_behind(error: BaseException) -> Shortage | None:
     """`shortage_of` this exception, or of one that it was raised from."""
-    return next(filter(None, map(shortage_of, _chain(error))), None)
+    return next(filter(None, map(shortage_of, error_chain(error))), None)
 
 
 def is_first_sighting(error: BaseException, observer: str = "process") -> bool:
     """Whether `observer` has not asked about this failure before. Nested loops and exit hooks all see the same one."""
-    source = next(filter(shortage_of, _chain(error)), error)
+    source = next(filter(shortage_of, error_chain(error)), error)
     observers = vars(source).setdefault(_SEEN, set())
     is_first = observer not in observers
     observers.add(observer)
     return is_first
 
 
-def _chain(error: BaseException) -> Iterator[BaseException]:
+def error_chain(error: BaseException) -> Iterator[BaseException]:
     """The exception, then the earlier ones that its traceback would show."""
     visited = set()
     link: BaseException | None = error

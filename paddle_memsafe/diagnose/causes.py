@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import math
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from ..findings import Finding, Suspect, leak_on
-from ..pricing import MANY_BOXES
+from ..findings import Finding, leak_on
 from ..sizes import GIB, MIB, format_bytes
 from ..terms import Cause, Code, DeviceKind, Phase, Protection, Refusal, Severity
-from ..trainers.ppdet.costs import ASSIGNERS, MASK_HEADS
-from ..trainers.ppocr.costs import SERVER_DETECTOR
+from ..trainers.cases import LARGE_IMAGE, Verdict
+from ..trainers.programs import Stage
 from .advice import (
     CHECK_THE_INSTALL,
     FIRST_STEPS,
     FREE_THE_CARD,
     choices,
-    dry_run,
     find_outliers,
     offer,
     record_next_run,
@@ -29,9 +26,11 @@ from .advice import (
     smaller_input,
     with_amp,
 )
+from .cases import case_of, no_help_from
 from .evidence import Evidence
-from .frames import Program, is_loading, is_recognising, is_saving, phase_in
-from .reruns import with_guard, with_setting
+from .frames import is_loading, is_saving, phase_in
+from .programs import KNOWN, UNKNOWN_PROGRAM
+from .reruns import command_of, with_guard, with_setting
 from .suspects import rank_suspects
 from .system_tools import more_host_memory
 
@@ -41,28 +40,11 @@ _IMPOSSIBLE_SIZE = 1024 * GIB
 _CUDA_CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
 _SMALL_REQUEST = 32 * MIB
 _SMALL_SHARE = 0.01  # of the card
-_POST_PROCESS_FRAME = re.compile(r"modeling[/\\]post_process\.py|get_seg_single|in post_process|paste_mask")
-_BOUNDED_ASSIGNER_FRAME = re.compile(r"paddle_memsafe.integrations.ppdet.assigners.*in _(bounded|costs)")
-_DENOISING_FRAME = re.compile(r"(rtdetr|dino)_transformer\w*\.py")
-_SOME_BOXES = 100
-_EXPORT_SMALL_MASKS = (
-    "Export it again: paddle-memsafe run --set export=small-masks tools/export_model.py -c CONFIG\n"
-    "Then start deploy/python/infer.py with paddle-memsafe run too."
-)
-_MASK_STEP_OF_DETR = re.compile(r"_mask_postprocess|masks = |interpolate")
-_SERVER_DETECTOR_SIGN = re.compile(r"PFHeadLocal|cbn_layer|PP-OCRv[0-9]_(server_det|det_server|det_teacher)")
-
-
-class Verdict(NamedTuple):
-    cause: Cause
-    reason: str
-    fix: str
-    suspects: Sequence[Suspect] = ()
 
 
 def explain_shortage(evidence: Evidence) -> Finding:
     """An `oom` finding, whose `cause` comes from the first rule that the evidence satisfies."""
-    evidence = _within_limit(replace(evidence, phase=evidence.phase or phase_in(evidence.frames)))
+    evidence = _within_limit(replace(evidence, phase=evidence.phase or phase_in(evidence.trace)))
     shortage = evidence.shortage
     cause, reason, fix, suspects = next(verdict for rule in _RULES if (verdict := rule(evidence)))
     message = f"{'GPU' if shortage.device == DeviceKind.GPU else 'Host'} memory "
@@ -112,86 +94,39 @@ def _refusal(evidence: Evidence) -> Verdict | None:
     lifted = with_setting(evidence, "budget", "auto")
     if evidence.setup and evidence.setup.settings.get("budget") == "auto":
         fix = choices("Free some memory, or lift a budget that you gave to protect().", smaller_input(evidence))
-    elif evidence.live:
+        return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", fix)
+    if evidence.live:
         fix = f"Free some memory, and lift the budget: {lifted}"
     else:
         fix = f"Free some memory. If you set the budget, lift it: {lifted}"
+    if not evidence.program.has_last_resort:
+        is_given = evidence.live or "budget" in command_of(evidence).settings
+        fix = choices(fix, smaller_input(evidence)) if is_given else choices(smaller_input(evidence), fix)
     return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", fix)
 
 
-def _no_help_from(guard: Protection, evidence: Evidence) -> str:
-    """A sentence for the reason, where switching the guard on is no fix. Otherwise an empty string."""
-    if with_guard(evidence, guard) or evidence.failed_inside_a_guard:
-        return ""
-    return f" No guard covers the code that failed, so the {guard.setting} setting cannot help."
-
-
-def _paste(evidence: Evidence) -> Verdict | None:
-    frames = evidence.frames
-    if not _POST_PROCESS_FRAME.search(frames):
-        return None
-    if evidence.program is Program.OPENMMLAB:
-        reason = "Every mask was being enlarged to the original image size. No guard covers that in OpenMMLab."
-        fix = "Lower max_per_img or raise score_thr in the model's test_cfg, or scale the image files down."
-        return Verdict(Cause.MASK_PASTE, reason, fix) if "paste_mask" in frames else None
-    for head in MASK_HEADS.values():
-        # Box-only DETR models pass through the same files, so the failing line itself must be about masks.
-        if head.name == "DETRPostProcess" and not _MASK_STEP_OF_DETR.search(frames.split("post_process.py", 1)[-1]):
-            continue
-        if any(mark in frames for mark in head.frames):
-            cost = head.gpu if evidence.shortage.device == DeviceKind.GPU else head.cpu
-            reason = (
-                f"{head.name} was enlarging every mask to the original image size, at about {cost} bytes per instance "
-                "and pixel. Batch size and the resize rule do not change that."
-            )
-            if evidence.program.is_deployed:
-                return Verdict(Cause.MASK_PASTE, reason, _EXPORT_SMALL_MASKS)
-            fewer = "Lower keep_top_k or raise score_threshold in the config's NMS, or scale the image files down."
-            fix = with_guard(evidence, Protection.MASKS) or fewer
-            return Verdict(Cause.MASK_PASTE, reason + _no_help_from(Protection.MASKS, evidence), fix)
-    return None
+def _known_in(stage: Stage, evidence: Evidence) -> Verdict | None:
+    """The first verdict of the trainers' own rules for that stage."""
+    own, case = evidence.program.rules.get(stage), case_of(evidence)
+    rules = [own] if own else [known.rules[stage] for known in KNOWN if stage in known.rules]
+    return next((verdict for rule in rules if (verdict := rule(case))), None)
 
 
 def _targets(evidence: Evidence) -> Verdict | None:
     if evidence.shortage.device == DeviceKind.GPU:  # targets are made by the loader, on the host
         return None
-    if any(mark in evidence.frames for mark in ("make_border_map.py", "copy_paste.py", "draw_border_map", "_thr_map")):
+    if any(evidence.trace.mentions(known.polygon_frames) for known in KNOWN if known.polygon_frames):
         reason = (
             "A training target was being computed over a polygon's whole extent, so a label lies far off its image."
         )
         bounded = offer("Or bound the target", with_guard(evidence, Protection.BORDER_MAP))
         fix = choices(f"Find the label: {find_outliers(evidence)}", bounded)
-        return Verdict(Cause.POLYGON, reason + _no_help_from(Protection.BORDER_MAP, evidence), fix)
-    if "_poly2mask" in evidence.frames.lower() or "gt_segm" in evidence.frames:
-        reason = "Poly2Mask was drawing every instance of an image at its original size."
-        fix = with_guard(evidence, Protection.TRUTH_MASKS) or f"Find the crowded images: {find_outliers(evidence)}"
-        return Verdict(Cause.DENSE_GROUND_TRUTH, reason + _no_help_from(Protection.TRUTH_MASKS, evidence), fix)
-    return None
-
-
-def _assignment(evidence: Evidence) -> Verdict | None:
-    """With few boxes, an assigner is only where a card that was already full happened to run out."""
-    if evidence.boxes is not None and evidence.boxes < _SOME_BOXES:
-        return None
-    image = f"An image of this batch has {evidence.boxes:,} boxes" if evidence.boxes else "An image may have many boxes"
-    assigner = next((one for one in ASSIGNERS.values() if one.frame in evidence.frames), None)
-    if assigner and not _BOUNDED_ASSIGNER_FRAME.search(evidence.frames):
-        reason = f"{image}, and {assigner.name} takes about {assigner.per_pair} bytes for each pair of box and anchor."
-        if assigner.is_guarded and (bounded := with_guard(evidence, Protection.ASSIGNMENT)):
-            return Verdict(Cause.DENSE_GROUND_TRUTH, reason, bounded)
-        fix = f"No guard covers it. To measure the largest batch that fits: {dry_run(evidence)}"
-        return Verdict(Cause.DENSE_GROUND_TRUTH, reason, fix)
-    is_denoising = "get_contrastive_denoising" in evidence.frames
-    if is_denoising or (_DENOISING_FRAME.search(evidence.frames) and (evidence.boxes or 0) >= MANY_BOXES):
-        reason = f"{image}. Each adds two denoising queries, and their attention grows with the square of that."
-        recomputed = offer("Recompute holds one decoder layer at a time", with_guard(evidence, Protection.RECOMPUTE))
-        fix = recomputed or f"Find the crowded images, and split or drop them: {find_outliers(evidence)}"
-        return Verdict(Cause.DENSE_GROUND_TRUTH, reason, fix)
-    return None
+        return Verdict(Cause.POLYGON, reason + no_help_from(Protection.BORDER_MAP, evidence), fix)
+    return _known_in(Stage.TARGETS, evidence)
 
 
 def _impossible_size(evidence: Evidence) -> Verdict | None:
-    if (evidence.shortage.requested or 0) < _IMPOSSIBLE_SIZE or "for an array" in evidence.frames:  # NumPy uses no CUDA
+    if (evidence.shortage.requested or 0) < _IMPOSSIBLE_SIZE or evidence.shortage.is_array:  # NumPy uses no CUDA
         return None
     reason = (
         "No real tensor is that large. Such a size comes from a garbled shape, usually when Paddle was built for "
@@ -228,10 +163,10 @@ def _leak(evidence: Evidence) -> Verdict | None:
 
 
 def _outside_a_step(evidence: Evidence) -> Verdict | None:
-    if is_loading(evidence.frames):
+    if is_loading(evidence.trace):
         reason = "The model was being loaded, so neither the batch nor an image is the cause: memory was short already. The likely reasons:"
         fix = FREE_THE_CARD if evidence.on_gpu else more_host_memory(evidence)
-    elif is_saving(evidence.frames):
+    elif is_saving(evidence.trace):
         reason = (
             "A checkpoint was being saved, which needs a copy of the weights, and memory was nearly full already. "
             "That checkpoint may be incomplete: resume from the one before. What filled memory is likely one of these:"
@@ -251,8 +186,8 @@ def _batch(evidence: Evidence) -> Verdict | None:
         fix = choices(fewer, "Lower the training input size.", with_amp(evidence))
         return Verdict(Cause.INPUT_TOO_LARGE, "A single sample does not fit.", fix)
     reason = "It failed in the first steps of training, so the batch is most likely too large for this device."
-    if first_bs := evidence.config.get("first_bs"):
-        reason += f" The sampler's first_bs sets it, at {first_bs}; batch_size_per_card has no effect."
+    if evidence.program.batch:
+        reason += evidence.program.batch(case_of(evidence)).reason
     return Verdict(Cause.BATCH_TOO_LARGE, reason, smaller_batch(evidence))
 
 
@@ -273,43 +208,13 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
     if shape and shape[0] > 1:
         reason = f"The likely cause is the batch of {shape[0]}, or the size of its largest image."
         return Verdict(Cause.BATCH_TOO_LARGE, reason, smaller_eval_batch(evidence, shape[0]))
-    if is_recognising(evidence.frames):
-        reason = "The likely cause is a very long text line: each line of a batch is padded to the longest."
-    else:
-        reason = "The likely cause is an image that reaches the network at too large a size."
-    if evidence.config.get("DetResizeForTest") == "None":
-        reason += " The config gives DetResizeForTest no limit, so it never scales an image down."
-    reason += _beyond_the_card(evidence) + _size_of_ocr_input(evidence)
+    case = case_of(evidence)
+    causes = (known.input_cause(case) for known in KNOWN if known.input_cause)
+    reason = next(filter(None, causes), LARGE_IMAGE) + _beyond_the_card(evidence)
+    reason += "".join(known.input_size(case) for known in KNOWN if known.input_size)
     if evidence.in_guarded_trainer or evidence.program.is_deployed:
-        reason += _no_help_from(Protection.LARGE_INPUTS, evidence)
+        reason += no_help_from(Protection.LARGE_INPUTS, evidence)
     return Verdict(Cause.INPUT_TOO_LARGE, reason, smaller_input(evidence))
-
-
-def _size_of_ocr_input(evidence: Evidence) -> str:
-    """What the input's size means to PP-OCR's server detector, or else what the request says of that size."""
-    shape, requested = evidence.shape, evidence.shortage.requested or 0
-    text, pixels = "", math.prod(shape[-2:]) if shape and len(shape) == 4 else 0
-    if not shape and requested >= 64 * MIB and _is_server_detector(evidence):
-        pixels = int(requested / SERVER_DETECTOR.largest)
-        height = math.sqrt(pixels * 3 / 4)
-        text = (
-            f" If the request is a 64-channel float32 map at input size, as in PP-OCR's server detectors, the input "
-            f"had about {pixels / 1e6:.1f} megapixels, such as {height * 4 / 3:.0f}x{height:.0f}."
-        )
-    if pixels and evidence.program is Program.OCR_TRAINER and with_guard(evidence, Protection.LARGE_INPUTS):
-        floor = SERVER_DETECTOR.peak_in_bands(evidence.shortage.device, pixels)
-        text += f" In bands, PP-OCR's largest detector gives the exact result in {format_bytes(floor)}."
-    return text
-
-
-def _is_server_detector(evidence: Evidence) -> bool:
-    """Only that one runs out in DB's head, unless the printed config names the plain head."""
-    if head := evidence.config.get("head"):
-        return head == "PFHeadLocal"
-    named = evidence.frames + " ".join(evidence.words)
-    return not is_recognising(evidence.frames) and bool(
-        _SERVER_DETECTOR_SIGN.search(named) or "det_db_head.py" in named
-    )
 
 
 def _beyond_the_card(evidence: Evidence) -> str:
@@ -328,7 +233,7 @@ def _one_tensor(evidence: Evidence) -> Verdict | None:
     if evidence.phase == Phase.TRAIN and evidence.steps_done is None:
         reason += " If it fails in the first step of each run, the whole batch is too large."
     fix = f"Scale the input down, or crop it. To list the largest images: {find_outliers(evidence)}"
-    if evidence.phase != Phase.TRAIN and evidence.program is not Program.OTHER:
+    if evidence.phase != Phase.TRAIN and evidence.program is not UNKNOWN_PROGRAM:
         reason += " Evaluation and inference often leave images at their full size."
         fix = smaller_input(evidence)
     return Verdict(Cause.INPUT_TOO_LARGE, reason, fix)
@@ -356,11 +261,11 @@ _RULES: tuple[Callable[[Evidence], Verdict | None], ...] = (
     _refusal,
     _targets,
     _impossible_size,
-    _paste,
+    partial(_known_in, Stage.POST_PROCESSING),
     _other_process,
     _leak,
     _outside_a_step,
-    _assignment,
+    partial(_known_in, Stage.LOSS),
     _batch,
     _full_device,
     _eval_input,

@@ -74,10 +74,10 @@ class RunCommand:
                 value = word.partition("=")[2]
         return value
 
-    def option(self, key: str, flags: Sequence[str] = OPTION_FLAGS) -> str | None:
-        """The value that the command's `-o` gives to `key`."""
+    def options(self, flags: Sequence[str] = OPTION_FLAGS) -> dict[str, str]:
+        """The keys and values after the command's `-o`."""
         pairs = (word.strip().partition("=") for word in split_at_options(self.words, flags).options)
-        return {name: value for name, _, value in pairs}.get(key)
+        return {name: value for name, _, value in pairs}
 
     def line(self, command: str = "run") -> str:
         flags = [word for name, chosen in self.settings.items() for word in ("--set", f"{name}={chosen}")]

@@ -48,7 +48,7 @@ def _with_keys(found: Measurements, command: RunCommand, values: Mapping[str, ob
     """The command with these keys of the trainer's config, each by its own flag where that has an effect."""
     options = {}
     for key, value in values.items():
-        if key in found.flag_of_key and command.option(key, found.option_flags) is None:
+        if key in found.flag_of_key and key not in command.options(found.option_flags):
             command = command.with_flag(found.flag_of_key[key], str(value))
         else:
             options[key] = value

@@ -11,21 +11,21 @@ from ..records.lines import Header, Setup, Step
 from ..shell import Shell, own_shell
 from ..shortages import Shortage
 from ..terms import Container, DeviceKind, Phase, SampleName
+from ..traces import Trace
+from ..trainers.programs import Program
 from .commands import RunCommand
-from .frames import Program, program_in
+from .programs import KNOWN, UNKNOWN_PROGRAM, program_in, program_of_source
 
 __all__ = ["Evidence"]
 
-_TRAINER_SCRIPT = re.compile(r"tools[/\\](train|eval|infer)\.py|post_process\.py")
-_FOREIGN_FRAME = re.compile(r"[/\\](pp(cls|gan|video|sci)|paddle(nlp|speech|3d)|torch)[/\\]")
-_GUARD_FRAME = re.compile(
-    r"paddle_memsafe[/\\](guards[/\\]|masks[/\\]|integrations.{1,8}deployed[/\\](detection|recognition))"
+_TRAINER_SCRIPT = r"tools/(train|eval|infer)\.py|post_process\.py"
+_FOREIGN_FILE = r"/(pp(cls|gan|video|sci)|paddle(nlp|speech|3d)|torch)/"
+_GUARD_MODULES = (
+    "guards",
+    "masks",
+    "integrations.shared.deployed.detection",
+    "integrations.shared.deployed.recognition",
 )
-_PROGRAM_BY_SOURCE = {
-    "PaddleDetection": Program.DET_TRAINER,
-    "PaddleOCR": Program.OCR_TRAINER,
-    "MMEngine": Program.OPENMMLAB,
-}
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,7 @@ class Evidence:
     """Anything but the first may be unknown. For a kill, that is a shortage on the host, with no sizes."""
 
     shortage: Shortage
-    frames: str = ""
-    """The traceback, as text."""
+    trace: Trace = field(default_factory=Trace)
     phase: str | None = None
     steps_done: int | None = None
     """Steps of that phase that had succeeded."""
@@ -93,22 +92,22 @@ class Evidence:
 
     @property
     def failed_inside_a_guard(self) -> bool:
-        return bool(_GUARD_FRAME.search(self.frames))
+        return self.shortage.refusal is not None or bool(self.trace.own_frames(*_GUARD_MODULES))
 
     @property
     def program(self) -> Program:
-        return _PROGRAM_BY_SOURCE.get(self.source) or program_in(self.frames, " ".join(self.words), self.other_text)
+        return program_of_source(self.source) or program_in(str(self.trace), " ".join(self.words), self.other_text)
 
     @property
     def in_guarded_trainer(self) -> bool:
         """Whether `scan -c`, `dry-run` and `recompute` apply. A log may have lost the frames that name its trainer."""
-        if self.live or self.program is not Program.OTHER:
-            return self.program in (Program.DET_TRAINER, Program.OCR_TRAINER)
-        if _FOREIGN_FRAME.search(self.frames):
+        if self.live or self.program is not UNKNOWN_PROGRAM:
+            return self.program.is_guarded
+        if self.trace.mentions(_FOREIGN_FILE):
             return False
         if self.command:
             return "-c" in self.command.words and any(re.search(r"tools[/\\]", word) for word in self.command.words)
-        return bool(_TRAINER_SCRIPT.search(self.frames))
+        return self.trace.has(file=_TRAINER_SCRIPT)
 
     @property
     def is_training_run(self) -> bool:
@@ -126,6 +125,7 @@ class Evidence:
 
     @property
     def batch_size(self) -> int | None:
-        """Of training. A sampler's `first_bs` takes the place of the loader's own batch size."""
-        configured = (self.config.get(key, "") for key in ("first_bs", "batch_size_per_card", "batch_size"))
+        """Of training."""
+        keys = [*(key for known in KNOWN for key in known.batch_size_keys), "batch_size"]
+        configured = (self.config.get(key, "") for key in keys)
         return self.shape[0] if self.shape else next((int(size) for size in configured if size.isdigit()), None)

@@ -9,8 +9,10 @@ from ..findings import Finding, leak_on
 from ..records.lines import Setup
 from ..records.reader import Record
 from ..settings import Settings
-from ..shortages import Shortage, parse_shortage, shortage_places
+from ..shortages import Shortage
 from ..terms import Code, DeviceKind, Phase, RunState, Severity
+from ..traces import Trace
+from ..trainers import TRAINERS
 from .advice import choices, find_outliers, record_next_run, restart_by_itself
 from .causes import explain_shortage
 from .commands import RunCommand, launched_command
@@ -21,8 +23,10 @@ from .evidence import Evidence
 from .frames import phase_in
 from .last_sizes import described_sizes
 from .log_origin import container_of_log, shell_of_log
+from .logged_errors import logged_shortage, logged_shortage_places, logged_trace
 from .logged_leaks import logged_leak
 from .logtext import Failure, LogDigest
+from .programs import KNOWN
 from .progress import Progress, has_progress
 from .runs import evidence_of_record
 from .system_tools import free_memory_tool, how_it_ended
@@ -46,9 +50,9 @@ _KERNEL = re.compile(
 _BY_KERNEL = "The log says that the kernel killed it, for lack of host memory."
 _TRACEBACK = re.compile(r"(?<!C\+\+ )Traceback \(most")
 _FRAME = re.compile(r"""(?:File ")?[^\s"]{0,300}\.py(?:"?,\s*line\s*[0-9]+|:[0-9]+, in | in )""")
-_TRAINER_ADAPTER = re.compile(r"paddle_memsafe[/\\]integrations[/\\](ppdet|ppocr|paddlex|(shared.)?deployed)")
+_ADAPTER_FOLDERS = {module.partition(".")[0] for trainer in TRAINERS for module in trainer.adapters.values()}
+_ADAPTERS = [f"integrations.{folder}" for folder in (*_ADAPTER_FOLDERS, "shared.deployed")]
 _END = 600  # characters: what a process prints as it dies
-_IN_DB = " In DBNet training the usual cause is a polygon far outside its image, which inflates the border map."
 _STALL = (
     "Paddle's warning that bvar is busy means that one of its threads got no time to run for seconds. "
     "That happens when host memory is nearly gone and the machine swaps, and also when its cores are overloaded."
@@ -65,7 +69,7 @@ def diagnose_log(digest: LogDigest, record: Record | None = None) -> list[Findin
         progress = digest.failure.progress
         if not progress.settings and progress.command == digest.progress.command:
             progress.settings = digest.progress.settings  # standard error may have been put after the output
-        evidence = _placed(_evidence_of(digest.failure), digest, record)
+        evidence = _evidence_of(digest.failure, digest, record)
         leak = logged_leak(digest.failure.progress.memory, evidence)
         findings = [explain_shortage(replace(evidence, leak=leak))]
     else:
@@ -77,32 +81,34 @@ def diagnose_log(digest: LogDigest, record: Record | None = None) -> list[Findin
     return findings + ([leak] if leak else [])
 
 
-def _evidence_of(failure: Failure) -> Evidence:
+def _evidence_of(failure: Failure, digest: LogDigest, record: Record | None) -> Evidence:
     """From the failing traceback and what came before it. Later text may be of another run, or of the shell."""
     earlier, error = _split_at_error(failure.before)
-    shortage = parse_shortage(error + _TRACEBACK.split(failure.after)[0])
+    shortage = logged_shortage(error + _TRACEBACK.split(failure.after)[0])
     assert shortage
-    frames, progress = error + failure.after[:200].partition("\n")[0], failure.progress
-    phase = phase_in(error) or _phase_by_progress(progress)
+    text, progress = error + failure.after[:200].partition("\n")[0], failure.progress
+    trace = logged_trace(text)
+    phase = phase_in(logged_trace(error)) or _phase_by_progress(progress)
     # What was reserved at the last training step says nothing of a step that needs much more.
     steady = (shortage.requested or 0) < (0.05 if phase == Phase.TRAIN else 0.01) * (shortage.used or 0)
     command = progress.command if _is_command_of(progress.command, error) else launched_command(failure.after)
-    return Evidence(
+    evidence = Evidence(
         shortage,
-        frames,
+        trace,
         phase,
         steps_done=progress.step if phase == Phase.TRAIN else None,
         own=progress.reserved if steady else None,
-        setup=_logged_setup(progress, command, frames),
+        setup=_logged_setup(progress, command, trace),
         command=command,
         config=progress.config,
         other_text=earlier + failure.after,
     )
+    return _placed(evidence, digest, record, text)
 
 
-def _logged_setup(progress: Progress, command: RunCommand | None, frames: str = "") -> Setup | None:
+def _logged_setup(progress: Progress, command: RunCommand | None, trace: Trace) -> Setup | None:
     """The toolkit's settings, if the log shows that it was on. What the log leaves out is taken to be the default."""
-    if not (progress.settings or (command and command.was_protected) or _TRAINER_ADAPTER.search(frames)):
+    if not (progress.settings or (command and command.was_protected) or trace.own_frames(*_ADAPTERS)):
         return None
     given = command.settings if command else {}
     return Setup(protecting=True, settings={**Settings().as_text(), "budget": "unknown", **given, **progress.settings})
@@ -116,7 +122,7 @@ def _split_at_error(before: str) -> tuple[str, str]:
         start = headers[-1] if headers else frames[0]
     else:
         start = min(
-            (place for place in shortage_places(before) if not has_progress(before[place:])), default=len(before)
+            (place for place in logged_shortage_places(before) if not has_progress(before[place:])), default=len(before)
         )
     return before[:start], before[start:]
 
@@ -124,7 +130,7 @@ def _split_at_error(before: str) -> tuple[str, str]:
 def _phase_by_progress(progress: Progress) -> Phase | None:
     if progress.evaluating:
         return Phase.EVAL
-    by_command = phase_in(" ".join(progress.command.words)) if progress.command else None
+    by_command = phase_in(logged_trace(" ".join(progress.command.words))) if progress.command else None
     return by_command or (Phase.TRAIN if progress.step else None)  # a preamble alone may be of an evaluation
 
 
@@ -143,7 +149,7 @@ def evidence_at_end(digest: LogDigest, record: Record | None = None) -> Evidence
         Shortage(DeviceKind.CPU),
         phase=_phase_by_progress(progress),
         steps_done=progress.step,
-        setup=_logged_setup(progress, progress.command),
+        setup=_logged_setup(progress, progress.command, Trace()),
         command=progress.command or launched_command(digest.tail),
         config=progress.config,
         other_text=digest.tail,
@@ -151,11 +157,11 @@ def evidence_at_end(digest: LogDigest, record: Record | None = None) -> Evidence
     return _placed(evidence, digest, record)
 
 
-def _placed(evidence: Evidence, digest: LogDigest, record: Record | None) -> Evidence:
-    """With the shell and the container of the run."""
+def _placed(evidence: Evidence, digest: LogDigest, record: Record | None, error: str = "") -> Evidence:
+    """With the shell and the container of the run. `error` is the text of its traceback."""
     if record:
         return evidence.recorded_in(record.header)
-    text = "\n".join([digest.passages.get("record", ""), evidence.frames, evidence.other_text])
+    text = "\n".join([digest.passages.get("record", ""), error, evidence.other_text])
     typed = digest.progress.command
     shell = typed.shell if typed and typed.shell.is_on_windows else shell_of_log(text)
     command = evidence.command and replace(evidence.command, shell=shell)
@@ -230,9 +236,10 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
         proof = how_it_ended(evidence)
     if "bvar is busy" in digest.tail:
         message += f" {_STALL}"
-    if "db" in passages and evidence.phase not in (Phase.EVAL, Phase.PREDICT) and not evidence.program.is_deployed:
+    usual = next((known.usual_kill for known in KNOWN if known.usual_kill and known.usual_kill.model in passages), None)
+    if usual and evidence.phase not in (Phase.EVAL, Phase.PREDICT) and not evidence.program.is_deployed:
         fix = f"Find the label: {find_outliers(evidence)}\n{record_next_run(evidence)}"
-        return replace(death, message=message + _IN_DB, fix=choices(fix, proof))
+        return replace(death, message=f"{message} In {usual.model} training {usual.reason}.", fix=choices(fix, proof))
     death = _with_suspects(replace(death, message=message), evidence)
     return replace(death, fix=choices(death.fix, proof, restart_by_itself(evidence)))
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import IO, NamedTuple
 
-from ..shortages import shortage_places
 from ..text import Encoding, guess_encoding, named_encoding
+from .logged_errors import logged_shortage_places
+from .programs import KNOWN
 from .progress import Progress
 
 __all__ = ["Failure", "LogDigest", "skim"]
@@ -45,7 +46,7 @@ _SIGNS = {
     "traceback": ("Traceback (most", "Error: "),
     "library": ("CUDNN_STATUS_INTERNAL_ERROR", "_STATUS_NOT_INITIALIZED"),
     "record": ("] recording to ",),
-    "db": ("DBNet", "dbnet", "MakeBorderMap", "DBHead"),
+    **{known.usual_kill.model: known.usual_kill.signs for known in KNOWN if known.usual_kill},
 }
 
 
@@ -114,7 +115,7 @@ def _last_shortage(text: str, start: int, stop: int) -> int:
     places = {sign: _last_sign(text, [sign], start, end) for sign in _SHORTAGE_SIGNS}
     while (at := max(places.values())) >= 0:
         end = max(start, at - _AFTER)
-        starts = [end + place for place in shortage_places(text[end : at + _AFTER]) if end + place < stop]
+        starts = [end + place for place in logged_shortage_places(text[end : at + _AFTER]) if end + place < stop]
         if starts:
             return max(starts)
         end = end + 200 if end > start else start

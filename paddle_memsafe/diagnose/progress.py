@@ -3,35 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..shell import Shell
 from ..sizes import MIB
+from ..trainers.programs import LogSigns
 from .commands import RunCommand, shell_at_prompt, typed_command
+from .programs import KNOWN
 
 __all__ = ["Progress", "has_progress"]
 
-_STEPS = re.compile(
-    r"global_step: (?P<step>[0-9]{1,12})"
-    r"|Epoch(?P<paddle>:)?(?:\(train\))? {1,8}\[(?P<epoch>[0-9]{1,6})\] ?\[ {0,12}(?P<within>[0-9]{1,9})/(?P<of>[0-9]{1,9})\]"
-    r"|(?:Iter(?:\(train\))? {1,8}\[ {0,12}|(?<!Eval )\biter[:=] ?)(?P<iteration>[0-9]{1,12})[/,]"
-    r"|\bstep {1,8}(?P<plain>[0-9]{1,9})/[0-9]"
+# What several programs print alike.
+_COMMON = LogSigns(
+    steps=(r"iter(?<!Eval iter)(?<!\witer)[:=] ?(?P<step>[0-9]{1,12})[/,]",),
+    memory=(r"max_mem_allocated: ([0-9]{1,9})",),
+    evaluating=("Eval begin",),
 )
-_LINES = re.compile(
-    _STEPS.pattern + r"|max_mem_reserved: (?P<reserved>[0-9]{1,9}) MB"
-    r"|(?:max_mem_allocated| memory): (?P<used>[0-9]{1,9})"
-    r"|(?P<evaluating>eval model:|Eval iter:|(?:Epoch|Iter)\((?:val|test)\)|Eval begin|Start evaluating|task/s, elapsed)"
-    r"|(?P<evaluated>cur metric, |Best test |\[EVAL\] #Images)"
-    # Lines that a trainer prints once, before its first step.
-    r"|(?P<started>Finish (?:loading model|resuming model) weights|train dataloader has|train with paddle"
-    r"|Checkpoints will be saved to|Start running, host|-Config Information-)"
-    # PaddleOCR's printed config, then PaddleSeg's. Both give training's values last.
-    r"|(?P<key>first_bs|batch_size_per_card|use_amp|DetResizeForTest) : (?P<value>[0-9]{1,9}|True|False|None|)"
-    r"|name : (?P<head>PFHeadLocal|DBHead)"
-    r"|(?m:^)batch_size: (?P<batch>[0-9]{1,9})"
-    r"|\[memsafe\] active for \w{1,30}: (?P<settings>[\w=, ]{1,200})"
-)
+_SIGNS = [_COMMON, *(known.log for known in KNOWN)]
+_PLAIN_STEP = r"step(?<!\wstep) {1,8}([0-9]{1,9})/[0-9]"  # printed in evaluation too
+_STEPS = [re.compile(pattern) for pattern in (_PLAIN_STEP, *(step for signs in _SIGNS for step in signs.steps))]
 # From a program's name to the end of its line, and of the lines that continue it. Once begun, this always matches.
 _COMMAND_LINE = re.compile(r"(?:python[0-9.ex]{0,9}|paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?")
 _VARIABLES_BEFORE = re.compile(r"(?:(?<![^\s$!#>])[A-Z][A-Za-z_0-9]*=[\w.,:/-]* +)*$")
@@ -61,42 +53,58 @@ class Progress:
         """Take in the next part of the log."""
         if command := _last_command(text):
             self.command, self.settings = command, {}
-        for match in _LINES.finditer(text):
-            if match["settings"]:
-                self.settings = dict(re.findall(r"(\w+)=(\w+)", match["settings"]))
-            elif match["evaluating"] or match["evaluated"]:
-                self.evaluating = bool(match["evaluating"])
-            elif match["started"] or match["key"] or match["head"] or match["batch"]:
-                self._read_preamble(match)
-            elif match["reserved"]:
-                self.reserved = int(match["reserved"]) * MIB
-            elif match["used"]:
-                self._read_memory(int(match["used"]) * MIB)
-            elif match["epoch"]:
-                epochs_done = max(0, int(match["epoch"]) - (0 if match["paddle"] else 1))
-                self.step, self.evaluating = epochs_done * int(match["of"]) + int(match["within"]), False
-            elif not (match["plain"] and self.evaluating):
-                self.step, self.evaluating = int(match["step"] or match["iteration"] or match["plain"]), False
+        found = [(match, read) for pattern, read in self._readers() for match in re.finditer(pattern, text)]
+        for match, read in sorted(found, key=lambda one: one[0].start()):
+            read(match)
 
-    def _read_preamble(self, match: re.Match[str]) -> None:
+    def _readers(self) -> Iterator[tuple[str, Callable[[re.Match[str]], None]]]:
+        """Each pattern, and what takes in its match."""
+        yield r"\[memsafe\] active for \w{1,30}: ([\w=, ]{1,200})", self._read_settings
+        yield r"max_mem_reserved: ([0-9]{1,9}) MB", self._read_reserved
+        yield _PLAIN_STEP, self._read_plain_step
+        for signs in _SIGNS:
+            yield from ((pattern, partial(self._read_step, signs.first_epoch)) for pattern in signs.steps)
+            yield from ((pattern, self._read_memory) for pattern in signs.memory)
+            yield from ((pattern, partial(self._read_evaluation, True)) for pattern in signs.evaluating)
+            yield from ((pattern, partial(self._read_evaluation, False)) for pattern in signs.evaluated)
+            yield from ((pattern, partial(self._read_preamble, None)) for pattern in signs.started)
+            yield from ((pattern, partial(self._read_preamble, key)) for key, pattern in signs.config.items())
+
+    def _read_settings(self, match: re.Match[str]) -> None:
+        self.settings = dict(re.findall(r"(\w+)=(\w+)", match[1]))
+
+    def _read_reserved(self, match: re.Match[str]) -> None:
+        self.reserved = int(match[1]) * MIB
+
+    def _read_evaluation(self, has_begun: bool, match: re.Match[str]) -> None:
+        self.evaluating = has_begun
+
+    def _read_plain_step(self, match: re.Match[str]) -> None:
+        if not self.evaluating:
+            self.step = int(match[1])
+
+    def _read_step(self, first_epoch: int, match: re.Match[str]) -> None:
+        if "step" in match.re.groupindex:
+            self.step = int(match["step"])
+        else:
+            self.step = max(0, int(match["epoch"]) - first_epoch) * int(match["of"]) + int(match["within"])
+        self.evaluating = False
+
+    def _read_preamble(self, key: str | None, match: re.Match[str]) -> None:
         if self.step:  # a new run, appended to the same file
             self.config.clear()
             self.memory.clear()
         self.step, self.evaluating, self.reserved = 0, False, None
-        if match["key"]:
-            self.config[match["key"]] = match["value"]
-        elif match["head"]:
-            self.config["head"] = match["head"]
-        elif match["batch"]:
-            self.config["batch_size"] = match["batch"]
+        if key:
+            self.config[key] = match[1]
 
-    def _read_memory(self, used: int) -> None:
+    def _read_memory(self, match: re.Match[str]) -> None:
         if self.step is None or self.evaluating:
             return
         if self.memory and self.step < 0.5 * self.memory[-1][0]:  # a new run, whose first lines were cut
             self.memory.clear()
         if not self.memory or self.step > self.memory[-1][0]:
-            self.memory.append((self.step, used))
+            self.memory.append((self.step, int(match[1]) * MIB))
 
 
 def _last_command(text: str) -> RunCommand | None:
@@ -118,4 +126,4 @@ def _last_command(text: str) -> RunCommand | None:
 
 def has_progress(text: str) -> bool:
     """Whether `text` holds a line that a training step prints."""
-    return bool(_STEPS.search(text))
+    return any(pattern.search(text) for pattern in _STEPS)

@@ -6,20 +6,18 @@ from ..findings import Suspect
 from ..terms import Cause, Phase
 from .advice import FIRST_STEPS, dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
 from .evidence import Evidence
-from .frames import Program, is_in_loader, is_loading, is_saving
+from .frames import is_in_loader, is_loading, is_saving
 from .system_tools import free_memory_tool, process_list_tool
 
 __all__ = ["rank_suspects"]
-
-_PADDLE_TRAINERS = (Program.DET_TRAINER, Program.OCR_TRAINER, Program.SEG)
 
 
 def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
     """`is_full` says that the request was small, so what matters is what had filled the device before it."""
     neighbours = [] if evidence.others == 0 else [_neighbours(evidence)]
-    if is_loading(evidence.frames):
+    if is_loading(evidence.trace):
         return [*neighbours, _copies(evidence)]
-    if is_saving(evidence.frames):
+    if is_saving(evidence.trace):
         return [_leak(evidence), *_workers(evidence), *neighbours]
     if evidence.program.is_deployed or evidence.phase in (Phase.EVAL, Phase.PREDICT):
         own = _inference_suspects(evidence)
@@ -27,7 +25,7 @@ def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
     if (evidence.steps_done or 0) > FIRST_STEPS:
         outlier, leak = _outlier(evidence), _leak(evidence)
         return [leak, *neighbours, outlier] if is_full else [outlier, leak, *_workers(evidence), *neighbours]
-    if is_in_loader(evidence.frames):
+    if is_in_loader(evidence.trace):
         return [*_workers(evidence), _leak(evidence), *neighbours] + ([] if is_full else [_outlier(evidence)])
     if evidence.is_training_run:
         return [_batch(evidence), *_workers(evidence), *neighbours, _outlier(evidence), _leak(evidence)]
@@ -84,7 +82,8 @@ def _leak(evidence: Evidence) -> Suspect:
 
 def _workers(evidence: Evidence) -> list[Suspect]:
     # On Windows, Paddle's loader starts no workers.
-    has_none = evidence.shell.is_on_windows and evidence.program in _PADDLE_TRAINERS
+    program = evidence.program
+    has_none = evidence.shell.is_on_windows and program.framework == "paddle" and not program.is_deployed
     check = None if evidence.on_gpu or has_none else fewer_workers(evidence)
     if check is None:
         return []

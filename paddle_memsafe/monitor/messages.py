@@ -11,6 +11,7 @@ from ..findings import Finding
 from ..records.lines import Setup
 from ..shortages import Shortage
 from ..terms import DeviceKind, Guard, RunState, SampleName
+from ..traces import Trace
 
 __all__ = [
     "AskedToStop",
@@ -91,7 +92,7 @@ class UncaughtShortage:
 
     pid: int
     shortage: Shortage
-    traceback: str
+    trace: Trace
     setup: Setup
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import traceback
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,14 +14,11 @@ from ..records.lines import Step
 from ..shortages import shortage_behind
 from ..terms import DeviceKind, Place, Series, Sizes
 from .channel import Channel
+from .live_errors import most_boxes, trace_of
 from .messages import LoaderSpike, WorkerDied
 from .system_sampler import SystemSampler
 
-__all__ = ["ProcessState", "explain_error", "explain_loader_event", "traceback_of"]
-
-
-def traceback_of(error: BaseException) -> str:
-    return "".join(traceback.format_exception(type(error), error, error.__traceback__))
+__all__ = ["ProcessState", "explain_error", "explain_loader_event"]
 
 
 class ProcessState(NamedTuple):
@@ -51,24 +47,15 @@ def explain_error(
     evidence = replace(
         process.evidence,
         shortage=shortage,
-        frames=traceback_of(error),
+        trace=trace_of(error),
         leak=leak_on(shortage.device, process.findings),
         own=process.sizes.get(Series.GPU_RESERVED),
         others=system.latest.get(Series.CARD_OTHERS),
-        boxes=_most_boxes(error),
+        boxes=most_boxes(error),
     )
     if step:
         evidence = replace(evidence, phase=step.phase, steps_done=step.number, sample=step.sample, shape=step.shape)
     return explain_shortage(evidence)
-
-
-def _most_boxes(error: BaseException) -> int | None:
-    """In an image of the batch that PaddleDetection was training on, which its loop holds as `data`."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        batch = frame.f_locals.get("data") if frame.f_code.co_name == "train" else None
-        if isinstance(batch, dict) and len(boxes := batch.get("gt_bbox", ())):
-            return max(map(len, boxes)) if isinstance(boxes, list) else int(boxes.shape[1])
-    return None
 
 
 def explain_loader_event(

@@ -27,6 +27,7 @@ from .channel import Channel
 from .failsafe import never_raises
 from .inspector import OwnInspector
 from .journal import Journal
+from .live_errors import trace_of
 from .messages import (
     GuardActed,
     LoaderFinding,
@@ -37,7 +38,7 @@ from .messages import (
     RecordStarted,
     WorkerDied,
 )
-from .postmortem import ProcessState, explain_error, explain_loader_event, traceback_of
+from .postmortem import ProcessState, explain_error, explain_loader_event
 from .slowdowns import SlowdownWatch
 from .step_analyzer import Boundary, StepAnalyzer
 from .step_sampler import StepSampler
@@ -173,7 +174,7 @@ class Recorder:
             return
         already_logged = not is_first_sighting(error)
         self._read_messages()
-        failed_card = card_named_in(traceback_of(error))
+        failed_card = card_named_in(str(trace_of(error)))
         self._find_cards(failed_card)
         for leak in self._analyzer.leaks.review(self._analyzer.step_seconds, True) if shortage_behind(error) else ():
             self.journal.report(leak)

@@ -159,7 +159,7 @@ class SupervisorRecorder:
                 earlier = read_record(path).findings
         leak = leak_on(message.shortage.device, earlier)
         evidence = self._evidence(setup=message.setup)
-        evidence = replace(evidence, shortage=message.shortage, frames=message.traceback, leak=leak)
+        evidence = replace(evidence, shortage=message.shortage, trace=message.trace, leak=leak)
         finding = explain_shortage(evidence).for_command(self._command.words)
         log_finding(finding)
         self._record_finding(message.pid, finding)

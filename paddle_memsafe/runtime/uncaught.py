@@ -10,13 +10,13 @@ import atexit
 import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
 from ..monitor.channel import Channel
+from ..monitor.live_errors import trace_of
 from ..monitor.messages import UncaughtError, UncaughtShortage
 from ..shortages import is_first_sighting, shortage_behind
 from .core import current
@@ -26,7 +26,6 @@ from .setup import setup_of
 __all__ = ["send_shortage", "watch_for_uncaught_errors"]
 
 _RESERVE_BYTES = 4 << 20  # room to format a traceback. Its pages are never touched, so they take no RAM
-_TRACEBACK_CHARACTERS = 20_000
 
 
 class _Reserve:
@@ -65,9 +64,7 @@ def send_shortage(error: BaseException | None, pid: int | None = None) -> None:
     with suppress(MemoryError):  # the script's own error must be the one that is shown
         current().state(_Reserve).held = b""
         if error is not None and (shortage := shortage_behind(error)) and is_first_sighting(error):
-            frames = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-            frames = frames[-_TRACEBACK_CHARACTERS:]
-            Channel.shared().send(UncaughtShortage(pid or os.getpid(), shortage, frames, setup_of(current())))
+            Channel.shared().send(UncaughtShortage(pid or os.getpid(), shortage, trace_of(error), setup_of(current())))
 
 
 def _make_thread_hook(stock: Callable[[], Callable[[threading.Thread], None]]) -> Callable[[threading.Thread], None]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .programs import Programs
+
 __all__ = ["Trainer"]
 
 
@@ -30,6 +32,8 @@ class Trainer:
     """A module under `trainers` that gives its heaviest model, for data with no config. See `scan.frontends.folder`."""
     deployed_frontend: str | None = None
     """A module under `trainers` that gives the models of `scan --model`. See `scan.frontends.deployed`."""
+    programs: Programs = field(default_factory=Programs)
+    """How `diagnose` knows its failures and words their fixes."""
     paddlex_runner: str | None = None
     """The package of PaddleX's code that starts this trainer, if the guards cover it there."""
     takes_callback: bool = False

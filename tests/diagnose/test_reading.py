@@ -246,7 +246,7 @@ def test_a_repetitive_line_takes_seconds(tmp_path, word, size):
 
 def test_the_program_is_found_after_a_repeated_name():
     code = """
-from paddle_memsafe.diagnose.frames import program_in
+from paddle_memsafe.diagnose.programs import program_in
 print(program_in("PaddleSeg" * 50_000, "infer_kie" * 50_000, "tools/infer_kie_token_ser.py").name)
 """
-    assert python("-c", CPU_LIMIT + code).out == "OCR_TRAINER\n"
+    assert python("-c", CPU_LIMIT + code).out == "PaddleOCR\n"

@@ -6,13 +6,14 @@ import psutil
 import pytest
 
 from paddle_memsafe import BudgetError
+from paddle_memsafe.diagnose.logged_errors import logged_shortage
 from paddle_memsafe.guards.bands import BandsDoNotFit
 from paddle_memsafe.guards.measured_cost import Cost, fit_cost
 from paddle_memsafe.guards.oversize import OversizeGuard
 from paddle_memsafe.guards.sharing import BudgetGate
 from paddle_memsafe.probes.readings import LimitKind
 from paddle_memsafe.settings import Budget, Oversize
-from paddle_memsafe.shortages import parse_shortage, shortage_of
+from paddle_memsafe.shortages import shortage_of
 from paddle_memsafe.sizes import GIB, MIB
 from paddle_memsafe.terms import DeviceKind
 from tests.support.devices import FakeMemory, FakeNetwork
@@ -65,7 +66,7 @@ def test_a_refusal_carries_device_need_and_budget(mode, budget, refusal):
         network.run(2000, mode, budget)
     error = caught.value
     assert (error.device, error.needed, error.budget, network.calls) == ("gpu", 4 * 10**9, budget, [])
-    for shortage in (shortage_of(error), parse_shortage(f"BudgetError: {error}")):
+    for shortage in (shortage_of(error), logged_shortage(f"BudgetError: {error}")):
         assert (shortage.device, shortage.refusal) == ("gpu", refusal)
 
 

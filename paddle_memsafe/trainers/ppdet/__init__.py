@@ -1,6 +1,7 @@
 """PaddleDetection."""
 
 from ..facts import Trainer
+from .programs import PROGRAMS
 
 __all__ = ["TRAINER"]
 
@@ -17,4 +18,5 @@ TRAINER = Trainer(
     frontend="ppdet.frontend",
     folder_frontend="ppdet.frontend.folder",
     paddlex_runner="PaddleDetection_api",
+    programs=PROGRAMS,
 )

@@ -1,6 +1,7 @@
 """PaddleOCR."""
 
 from ..facts import Trainer
+from .programs import PROGRAMS
 
 __all__ = ["TRAINER"]
 
@@ -18,4 +19,5 @@ TRAINER = Trainer(
     deployed_frontend="ppocr.frontend.deployed",
     paddlex_runner="PaddleOCR_api",
     takes_callback=True,
+    programs=PROGRAMS,
 )

@@ -13,6 +13,7 @@ from .folders import folder_format, image_samples, label_folder_samples
 from .jsonstream import json_items
 from .mmocr import mmocr_line_samples, mmocr_samples
 from .ppocr import lmdb_folders, lmdb_samples, ocr_samples
+from .pubtab import pubtab_samples
 from .sample import FileQuirk, LabelFormat, OwnFormat, Sample, Source
 from .text_lists import label_lines
 from .voc import voc_list_samples
@@ -25,6 +26,7 @@ _READERS: dict[LabelFormat, Callable[[Source], Iterator[Sample]]] = {
     LabelFormat.VOC_LIST: voc_list_samples,
     LabelFormat.OCR_DETECTION: ocr_samples,
     LabelFormat.OCR_RECOGNITION: ocr_samples,
+    LabelFormat.PUBTAB: pubtab_samples,
     LabelFormat.LMDB: lmdb_samples,
     LabelFormat.MMOCR: mmocr_samples,
     LabelFormat.MMOCR_LINES: mmocr_line_samples,
@@ -36,6 +38,7 @@ _READERS: dict[LabelFormat, Callable[[Source], Iterator[Sample]]] = {
 _XML_START = re.compile(r"<\?xml\s|<!--|<!DOCTYPE\s|<[\w:.-]+(\s[^<>]*)?>\s*(<|$)")
 _JSON_START = re.compile(r"""\{([\s"'}]|$)""")
 _MMOCR_LINE = re.compile(r'\{[^{\[]*"file_name"|\{\s*"annotations"[^\n]*\}\r?\n\{')
+_PUBTAB_KEY = re.compile(r'\{[^{\[]*"html"\s*:\s*\{')
 _LINES_LOOKED_AT = 200
 
 
@@ -65,6 +68,8 @@ def detect_format(source: Source) -> LabelFormat:
         raise source.text.decoding_error(error) from None
     if _XML_START.match(start):
         raise MemSafeError(f"{location} is one image's XML file; give --labels the folder that holds them all")
+    if _PUBTAB_KEY.match(start):
+        return LabelFormat.PUBTAB
     if _JSON_START.match(start):
         return LabelFormat.MMOCR_LINES if _MMOCR_LINE.match(start) else _json_format(source)
     return _list_format(source)

@@ -21,6 +21,7 @@ __all__ = [
     "PolygonUse",
     "Sample",
     "Source",
+    "TableRules",
     "declared_size",
     "polygon_of",
     "reason_for",
@@ -37,6 +38,7 @@ class LabelFormat(Enum):
     VOC_LIST = auto()
     OCR_DETECTION = auto()
     OCR_RECOGNITION = auto()
+    PUBTAB = auto()
     LMDB = auto()
     MMOCR = auto()
     MMOCR_LINES = auto()
@@ -91,6 +93,15 @@ class PolygonUse(Enum):
     """Well-formed polygons are checked, and anything else there is left alone."""
 
 
+class TableRules(NamedTuple):
+    """What a config demands of a table's label. None where it does not say."""
+
+    max_tokens: int | None = None
+    merges_cells: bool = False
+    """Whether `<td>` and `</td>` count as one token."""
+    box_numbers: int | None = None
+
+
 @dataclass(eq=False)
 class Source:
     """One label file (or folder of them), its images, and the options with which the trainer reads it."""
@@ -109,6 +120,7 @@ class Source:
     """The class names that VOC objects may have, where a config says."""
     needs_boxes: bool = False
     """Whether the trainer skips an image that has no usable box."""
+    table_rules: TableRules = field(default_factory=TableRules)
     open_lmdbs: dict[str, Any] = field(default_factory=dict)
     """LMDBs that this process has open, by real path. One cannot be opened twice."""
     quirks: dict[FileQuirk, int | None] = field(default_factory=dict)

@@ -26,7 +26,7 @@ def copy_lines(source: Source, changes: Changes, out: IO[str]) -> None:
             elif source.format is LabelFormat.VOC_LIST:
                 line = _voc_line(text, source, changes)
             else:
-                line = _mmocr_line(text, source, changes)
+                line = _json_line(text, source, changes)
         if line is not None:
             changes.note_text(line)
             out.write(line + ending)
@@ -54,7 +54,8 @@ def _voc_line(text: str, source: Source, changes: Changes) -> str:
     return text
 
 
-def _mmocr_line(text: str, source: Source, changes: Changes) -> str:
+def _json_line(text: str, source: Source, changes: Changes) -> str:
     entry = json.loads(text)
-    name = changes.corrected_path(entry["file_name"], source)
-    return text if name == entry["file_name"] else json.dumps({**entry, "file_name": name}, ensure_ascii=False)
+    key = "filename" if source.format is LabelFormat.PUBTAB else "file_name"
+    name = changes.corrected_path(entry[key], source)
+    return text if name == entry[key] else json.dumps({**entry, key: name}, ensure_ascii=False)

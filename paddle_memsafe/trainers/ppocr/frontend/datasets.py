@@ -11,6 +11,7 @@ from ....scan.command import option
 from ....scan.config import Config
 from ....scan.labels import FileQuirk, LabelFormat, Source
 from ....scan.labels.paths import Detour
+from ....scan.labels.sample import TableRules
 from ....scan.resize import ResizeRule, Transform, transforms_of
 from ....scan.spec import QuirkEffect, ScanSpec, Split
 from ....terms import Code, Phase, Severity
@@ -28,6 +29,7 @@ QUIRK_EFFECTS: dict[FileQuirk | Detour, QuirkEffect] = {
     Detour.BACKSLASHES: _REPLACES,
 }
 _LIST_DATASETS = ("SimpleDataSet", "MultiScaleDataSet", "TextDetDataset", "TextRecDataset", "MSTextRecDataset")
+_TABLE_DATASETS = ("PubTabDataSet", "PubTabTableRecDataset")
 _RESIZE_KEYS = ("image_shape", "keep_ratio", "limit_side_len", "limit_type", "resize_long", "max_side_limit")
 _OPERATORS = "ppocr/data/imaug/operators.py"
 
@@ -46,7 +48,7 @@ def describe(config: Config, spec: ScanSpec, splits: Sequence[str]) -> None:
             spec.not_examined.append(f"this network's own cost in evaluation (it is priced as {network.name})")
     for name in splits:
         kind = config.get(f"{name.title()}.dataset.name", str)
-        if kind in (*_LIST_DATASETS, "LMDBDataSet"):
+        if kind in (*_LIST_DATASETS, *_TABLE_DATASETS, "LMDBDataSet"):
             spec.splits.append(_split(config, spec, name, network))
         elif kind is not None:
             spec.skip_dataset(f"{name.title()}.dataset", kind)
@@ -70,7 +72,7 @@ def _split(config: Config, spec: ScanSpec, name: str, network: NetworkCosts | No
     dataset, loader = f"{name.title()}.dataset", f"{name.title()}.loader"
     transforms = transforms_of(config.get(f"{dataset}.transforms", list, []), f"{config.path}: {dataset}.transforms")
     names = {transform for transform, _ in transforms}
-    sources = _sources(config, dataset, has_boxes="DetLabelEncode" in names)
+    sources = _sources(config, dataset, transforms)
     uses_shared_memory = config.get(f"{loader}.use_shared_memory", default=True)
 
     def labels_option(replaced: Source, path: str) -> str:
@@ -89,7 +91,7 @@ def _split(config: Config, spec: ScanSpec, name: str, network: NetworkCosts | No
         uses_shared_memory=bool(uses_shared_memory),
         planes=7 if "MakeBorderMap" in names else 3,  # the image, and DB's four target maps
     )
-    if network or "RecResizeImg" in names:
+    if network or names & {"RecResizeImg", "ResizeTableImage"}:
         as_applied = [(op, _as_applied(config, spec, op, options)) for op, options in transforms]
         split.resize = ResizeRule(as_applied, TRANSFORMS, config.path)
     if network and name == Phase.EVAL:
@@ -100,14 +102,27 @@ def _split(config: Config, spec: ScanSpec, name: str, network: NetworkCosts | No
     return split
 
 
-def _sources(config: Config, dataset: str, has_boxes: bool) -> list[Source]:
+def _sources(config: Config, dataset: str, transforms: Sequence[Transform]) -> list[Source]:
     images = str(config.get(f"{dataset}.data_dir", (str, int), ""))
     if config.get(f"{dataset}.name") == "LMDBDataSet":
         return [Source(LabelFormat.LMDB, images)]
     files = config.get(f"{dataset}.label_file_list", (list, str), [])
-    kind = LabelFormat.OCR_DETECTION if has_boxes else LabelFormat.OCR_RECOGNITION
+    files = [files] if isinstance(files, str) else files
+    if config.get(f"{dataset}.name") in _TABLE_DATASETS:
+        rules = _table_rules(config, transforms)
+        return [Source(LabelFormat.PUBTAB, images, str(file), table_rules=rules) for file in files]
+    kind = LabelFormat.OCR_DETECTION if "DetLabelEncode" in dict(transforms) else LabelFormat.OCR_RECOGNITION
     delimiter = config.get(f"{dataset}.delimiter", str) or "\t"
-    return [Source(kind, images, str(file), delimiter) for file in ([files] if isinstance(files, str) else files)]
+    return [Source(kind, images, str(file), delimiter) for file in files]
+
+
+def _table_rules(config: Config, transforms: Sequence[Transform]) -> TableRules:
+    for name, own in transforms:
+        if name in ("TableLabelEncode", "TableMasterLabelEncode"):
+            options = Config({**own, **config.get("Global", dict, {})}, config.path)  # Global beats its own options
+            merges_cells = bool(options.get("merge_no_span_structure"))
+            return TableRules(options.get("max_text_length", int), merges_cells, options.get("loc_reg_num", int, 4))
+    return TableRules()
 
 
 def _as_applied(config: Config, spec: ScanSpec, name: str, options: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -13,7 +13,9 @@ from .transforms import TRANSFORMS
 
 __all__ = ["USUAL_FORMATS", "assume_heaviest_model"]
 
-USUAL_FORMATS = dict.fromkeys([LabelFormat.OCR_DETECTION, LabelFormat.OCR_RECOGNITION], QUIRK_EFFECTS)
+USUAL_FORMATS = dict.fromkeys(
+    [LabelFormat.OCR_DETECTION, LabelFormat.OCR_RECOGNITION, LabelFormat.PUBTAB], QUIRK_EFFECTS
+)
 _TEXT_LABELS = (LabelFormat.OCR_DETECTION, LabelFormat.MMOCR, LabelFormat.MMOCR_LINES, LabelFormat.ICDAR_FOLDER)
 
 

@@ -43,6 +43,11 @@ def _scale_aligned_short(size: Size, options: Options) -> Size:
     return rounded_up((int(size[0] * scale + 0.5), int(size[1] * scale + 0.5)), 32)
 
 
+def _resize_table(size: Size, options: Options) -> Size:
+    ratio = float(options["max_len"]) / max(size)
+    return int(size[0] * ratio), int(size[1] * ratio)
+
+
 def _crop(size: Size, options: Options) -> Size:
     width, height = pair(options.get("size", 640))
     return height, width
@@ -63,11 +68,13 @@ TRANSFORMS = TransformTable(
         "SquareResizePad": lambda size, options: pair(options["target_size"]),
         "EASTProcessTrain": lambda size, options: pair(options.get("image_shape", 512)),
         "SASTProcessTrain": lambda size, options: pair(options.get("image_shape", 512)),
+        "ResizeTableImage": _resize_table,
+        "PaddingTableImage": lambda size, options: pair(options["size"]),
         "RecResizeImg": lambda size, options: pair(options["image_shape"][1:]),
     },
     pads={"Pad": _pad},
     never_enlarging=(
         r"DecodeImage|\w+LabelEncode|NormalizeImage|ToCHWImage|KeepKeys|Make\w+|\w+Targets|CopyPaste|ColorJitter"
-        r"|RecAug|\w*HorizontalFlip"
+        r"|TableBoxEncode|RecAug|\w*HorizontalFlip"
     ),
 )

@@ -120,20 +120,6 @@ def test_the_data_set_class_that_paddlex_writes(coco):
     assert codes(scan("-c", "job.yml")) == ["missing-file"] * 2
 
 
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ("Global: {model: PP-OCRv5_mobile_det, mode: train, dataset_dir: d}", "PaddleX.*--images d --labels d/val.txt"),
-        ("Global: {model: PicoDet-S, mode: train, dataset_dir: d}", "PaddleX.*d/annotations/instance_val.json"),
-        ("train_dataset: {type: Dataset, dataset_root: d}", "PaddleSeg.*scan --images d"),
-    ],
-)
-def test_configs_of_other_tools_are_named_with_what_to_do(text, said):
-    Path("job.yml").write_text(text)
-    with pytest.raises(ValueError, match=said):
-        scan_dataset("job.yml")
-
-
 def voc(width=64, difficult="0"):
     box = "<bndbox><xmin>4</xmin><ymin>4</ymin><xmax>24</xmax><ymax>24</ymax></bndbox>"
     size = f"<size><width>{width}</width><height>48</height></size>"

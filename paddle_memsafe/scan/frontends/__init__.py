@@ -14,7 +14,6 @@ from ...trainers import TRAINERS, Trainer, names_of
 from ..command import Syntax, parse_trainer_words
 from ..config import Config
 from ..spec import ScanSpec
-from .foreign import refuse_foreign_config
 from .modules import module_of
 
 __all__ = ["Frontend", "Request", "describe", "spec_for_config", "syntax_of"]
@@ -59,7 +58,6 @@ def syntax_of(trainer: Trainer) -> Syntax:
 
 def spec_for_config(path: str | Path, request: Request) -> ScanSpec:
     config = Config.from_file(path)
-    refuse_foreign_config(config)
     trainer = next(each for each in TRAINERS if each.frontend and _frontend_of(each).recognises(config))
     frontend, spec = _frontend_of(trainer), ScanSpec(trainer.name, images=request.images)
     syntax, ignored = frontend.SYNTAX, list(request.earlier_options)

@@ -29,10 +29,10 @@ _BOUNDED = {"oversize": "the network's memory", "paste": "the masks", "targets":
 def scan_page(scan: Scan) -> Page:
     spec, limits = scan.spec, scan.limits
     facts = [("Model", f"{spec.trainer}, {spec.model}" if spec.trainer else spec.model)]
-    if spec.is_protected:
+    if spec.is_protected and spec.guard_keys:
         guards = ", ".join(f"{key}={spec.guard(key)}" for key in spec.guard_keys)
         facts.append(("Guards", f"{guards}, once started by paddle-memsafe run, enable() or memsafe.yml"))
-    elif spec.trainer:
+    elif _has_trainer(scan) and not spec.is_protected:
         facts.append(("Guards", "none: the config has no active memsafe block"))
     facts.append(("Budget", f"{format_bytes(limits.budget)} on the {limits.device.upper()} ({limits.origin})"))
 
@@ -50,6 +50,11 @@ def scan_page(scan: Scan) -> Page:
     title = f"paddle-memsafe scan: {spec.command.config}" if spec.trainer else "paddle-memsafe scan"
     data = {"device": limits.device, "budget": limits.budget, "splits": splits, "not_examined": scan.not_examined}
     return Page(title, _verdict(scan), scan.findings, facts, charts, data)
+
+
+def _has_trainer(scan: Scan) -> bool:
+    """A pipeline file has none: its models are exported."""
+    return bool(scan.spec.trainer) and not all(split.is_exported for split in scan.spec.splits)
 
 
 def _summary(split: SplitResult, scan: Scan) -> str:
@@ -75,4 +80,4 @@ def _verdict(scan: Scan) -> str:
         verdict = "No problem found in what was examined."
     if scan.not_examined:
         verdict += f" Not estimated or read: {'; '.join(scan.not_examined)}."
-    return f"{verdict} paddle-memsafe dry-run measures the steps." if scan.spec.trainer else verdict
+    return f"{verdict} paddle-memsafe dry-run measures the steps." if _has_trainer(scan) else verdict

@@ -8,8 +8,15 @@ import det_compat  # noqa: F401  (this release of PaddleSeg concatenates scalars
 import paddle
 from paddleseg.core import evaluate, predict, train
 from paddleseg.cvlibs import Config, SegBuilder
+from paddleseg.models.losses import CrossEntropyLoss
 from paddleseg.transforms import Compose
 from paddleseg.utils import get_image_list, utils
+
+# This release multiplies the labels by floats, which Paddle 3 refuses.
+_average = CrossEntropyLoss._post_process_loss
+CrossEntropyLoss._post_process_loss = lambda self, logit, label, *rest: _average(
+    self, logit, label.astype("float32"), *rest
+)
 
 parser = argparse.ArgumentParser()
 parser.add_argument("mode", choices=["train", "val", "predict"])
@@ -17,10 +24,11 @@ for flag in ("--config", "--model_path", "--image_path", "--resume_model"):
     parser.add_argument(flag)
 for flag in ("--batch_size", "--iters"):
     parser.add_argument(flag, type=int)
-for flag in ("--do_eval", "--is_slide"):
+for flag in ("--do_eval", "--use_ema", "--is_slide"):
     parser.add_argument(flag, action="store_true")
 for flag in ("--crop_size", "--stride"):
     parser.add_argument(flag, type=int, nargs=2)
+parser.add_argument("--learning_rate", type=float)
 parser.add_argument("--device", default="cpu")
 parser.add_argument("--save_dir", default="output")
 parser.add_argument("--save_interval", type=int, default=1000)
@@ -30,7 +38,7 @@ parser.add_argument("--opts", nargs="+")
 
 def main(words):
     args = parser.parse_args(words)
-    config = Config(args.config, iters=args.iters, batch_size=args.batch_size, opts=args.opts)
+    config = Config(args.config, args.learning_rate, iters=args.iters, batch_size=args.batch_size, opts=args.opts)
     builder, test_config = SegBuilder(config), config.test_config
     if args.is_slide:
         test_config.update(is_slide=True, crop_size=args.crop_size, stride=args.stride)
@@ -48,6 +56,7 @@ def main(words):
             resume_model=args.resume_model,
             save_interval=args.save_interval,
             num_workers=args.num_workers,
+            use_ema=args.use_ema,
             losses=builder.loss,
             test_config=test_config,
         )

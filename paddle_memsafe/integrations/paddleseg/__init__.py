@@ -6,6 +6,8 @@ __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
-    from . import areas, evaluation, inference, run
+    from . import areas, evaluation, inference, run, training
 
-    runtime.patcher.install([*areas.PATCHES, *evaluation.PATCHES, *inference.PATCHES, *run.PATCHES], within="paddleseg")
+    runtime.patcher.install(
+        [*areas.PATCHES, *evaluation.PATCHES, *inference.PATCHES, *run.PATCHES, *training.PATCHES], within="paddleseg"
+    )

@@ -32,11 +32,17 @@ class SegRun(threading.local):
     def __init__(self) -> None:
         self.phase: Phase | None = None
         """Of the innermost loop that is running."""
-        self.epoch: int | None = None
+        self.iterations = 0
+        """Those that have updated the weights."""
+        self.iterations_per_epoch = 0
+        """0 outside a training."""
         self.tally = Tally()
 
     def position(self) -> Position:
-        return Position(self.phase or Phase.TRAIN, self.epoch)
+        """The epoch is that of PaddleSeg's log. A validation belongs to the iteration before it."""
+        before = self.iterations - (self.phase is Phase.EVAL)
+        epoch = before // self.iterations_per_epoch + 1 if self.iterations_per_epoch else None
+        return Position(self.phase or Phase.TRAIN, epoch)
 
 
 def seg_run() -> SegRun:

@@ -56,9 +56,10 @@ def test_masks_are_priced_only_for_a_mask_model(coco, model, found):
     assert codes(scan("-c", "x.yaml", "-o", "Global.dataset_dir=data", "--split", "eval")) == found
 
 
-def test_a_model_whose_data_is_not_read_is_refused():
-    training("DLinear")
-    with pytest.raises(ValueError, match=r"DLinear is not.*scan --images elsewhere"):
+@pytest.mark.parametrize("model", ["DLinear", "PP-ShiTuV2_rec", "LaTeX_OCR_rec"])
+def test_a_model_whose_data_is_not_read_is_refused(model):
+    training(model)
+    with pytest.raises(ValueError, match=rf"{model} is not.*scan --images elsewhere"):
         scan_dataset("x.yaml")
 
 

@@ -68,7 +68,7 @@ def describe_training(config: Config, spec: ScanSpec, splits: Sequence[str]) -> 
 def _task_of(config: Config, model: str, root: str) -> Callable[[Config, ScanSpec, str, str], Split]:
     if re.fullmatch(r"PP-OCRv\d+_\w+_det", model):
         return _text_detection
-    if model.endswith("_rec") and not model.startswith("LaTeX"):
+    if re.search(r"(PP-OCRv\d|SVTR).*_rec", model):
         return _text_recognition
     if model.startswith("SLANe"):
         return _tables

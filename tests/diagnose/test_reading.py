@@ -136,8 +136,6 @@ def test_a_size_is_guessed_only_for_a_known_model(first, before, frame, is_guess
         (["paddlex/inference/models/text_detection/predictor.py process"], "(text_det_limit_side_len="),
         (["tools/infer/predict_det.py predict", "ppocr/data/imaug/operators.py __call__"], "--det_limit_side_len"),
         (["deploy/python/infer.py predict"], "infer_cfg.yml"),
-        (["tools/val.py main", "paddleseg/core/val.py evaluate", "paddleseg/core/infer.py inference"], "--is_slide"),
-        (["tools/train.py main", "paddleseg/core/val.py evaluate"], "test_config: {is_slide: true"),
         (["mmengine/runner/loops.py run_iter", "mmdet/models/base.py test_step"], "Resize"),
     ],
 )

@@ -98,3 +98,9 @@ def test_the_wheels_example_configs_are_those_in_configs():
         return {path.name: path.read_text() for path in folder.glob("*.yml")}
 
     assert contents(PACKAGE / "examples") == contents(ROOT / "configs") != {}
+
+
+def test_diagnosis_knows_trainers_only_through_the_registry():
+    folders = {path.parent.name for path in PACKAGE.glob("trainers/*/__init__.py")}
+    for path in [*PACKAGE.glob("diagnose/*.py"), *PACKAGE.glob("monitor/*.py")]:
+        assert not folders & {part for parts in imports(path) for part in parts}, path.name

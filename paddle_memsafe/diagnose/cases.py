@@ -34,6 +34,7 @@ def case_of(evidence: Evidence) -> Case:
         config=evidence.config,
         settings=evidence.setup.settings if evidence.setup else None,
         live=evidence.live,
+        shell=evidence.shell,
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from ..findings import Suspect
+from ..shell import Shell
 from ..shortages import Shortage
 from ..terms import Cause, Protection
 from ..traces import Trace
@@ -68,6 +69,7 @@ class Case:
     settings: Mapping[str, str] | None
     """The toolkit's, or None if it was not running."""
     live: bool
+    shell: Shell
 
 
 class Verdict(NamedTuple):

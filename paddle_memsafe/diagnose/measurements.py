@@ -143,10 +143,6 @@ class Measurements:
     batch_size: int
     batch_options: Sequence[str]
     """The config keys that set the batch size."""
-    option_flags: Sequence[str] = OPTION_FLAGS
-    """The spellings of the trainer's flag before KEY=VALUE words."""
-    flag_of_key: Mapping[str, str] = field(default_factory=dict)
-    """The config keys that have a flag of their own. A KEY=VALUE word beats that flag."""
     budget: int = 0
     budget_origin: str = ""
     budget_flag: str | None = None
@@ -164,6 +160,10 @@ class Measurements:
     """None if offloading was not measured. Every other figure is with nothing moved."""
     settings: Settings = field(default_factory=Settings)
     """Those of the command."""
+    option_flags: Sequence[str] = OPTION_FLAGS
+    """The spellings of the trainer's flag before KEY=VALUE words."""
+    flag_of_key: Mapping[str, str] = field(default_factory=dict)
+    """The config keys that have a flag of their own. A KEY=VALUE word beats that flag."""
     learning_rates: Mapping[str, float | list[float]] = field(default_factory=dict)
     """By config key. Empty if no option can change the rate."""
     transforms_with_batch_size: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)

@@ -21,10 +21,10 @@ _MAY_REPLACE = "That replaces the config's test_config block. If it has one, add
 
 
 def noted_config(config: Mapping[str, Any]) -> dict[str, str]:
-    """What the fixes need to know of a live process's config, for `TrainerConfig.values`."""
-    test_config = config.get("test_config")
-    noted = {"batch_size": str(config.get("batch_size", "")), "test_config": "" if test_config is None else "present"}
-    if test_config and test_config.get("is_slide") and test_config.get("crop_size"):
+    """What the fix of sliding windows needs to know of a live process's config, for `announce_trainer`."""
+    test_config = config.get("test_config") or {}
+    noted = {"test_config": " ".join(test_config)}
+    if test_config.get("is_slide") and test_config.get("crop_size"):
         noted.update(is_slide="true", crop_size=str(min(test_config["crop_size"])))
     return noted
 
@@ -111,16 +111,22 @@ def _script(case: Case) -> str | None:
 def _through_options(case: Case, values: Mapping[str, object]) -> str | None:
     """`train.py` has no flag for windows, and `--opts` refuses a key inside a block that the config lacks."""
     options = case.command.options()
-    has_block = case.config.get("test_config") or any(key.startswith("test_config.") for key in options)
+    # This flag makes a block too, but only after `--opts` has been read.
+    keys = set(case.config.get("test_config", "").split()) - {
+        "use_multilabel" if "--use_multilabel" in case.words else ""
+    }
+    has_block = keys or any(key.startswith("test_config.") for key in options)
     if has_block and "test_config" not in options:
-        return case.command.with_options({f"test_config.{key}": _literal(value) for key, value in values.items()})
-    line = case.command.with_options({"test_config": _literal({**_block_in(options), **values})})
+        return case.command.with_options({f"test_config.{key}": _literal(case, value) for key, value in values.items()})
+    line = case.command.with_options({"test_config": _literal(case, {**_block_in(options), **values})})
     is_known = "test_config" in case.config or "test_config" in options
     return line and choices(line, None if is_known else _MAY_REPLACE)
 
 
-def _literal(value: object) -> str:
-    return repr(value).replace(", ", ",").replace(": ", ":")
+def _literal(case: Case, value: object) -> str:
+    """With the kind of quotes that the shell does not use round the whole word."""
+    text = repr(value).replace(", ", ",").replace(": ", ":")
+    return text if case.shell.is_on_windows else text.replace("'", '"')
 
 
 def _through_paddlex(case: Case, block: str) -> str:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from ....guards.policy import makes_inputs_fit
 from ....scan.limits import Limits
 from ....scan.resize import Size
 from ....scan.spec import Fix, ScanSpec, StepVerdict
-from ....settings import Oversize
 from ....sizes import format_bytes
 from ....terms import DeviceKind, Severity
 from ..costs import Segmenter
@@ -69,7 +69,7 @@ class Evaluation:
 
     @property
     def _is_guarded(self) -> bool:
-        return self.spec.guard("oversize") not in (Oversize.OFF, Oversize.ERROR)
+        return makes_inputs_fit(self.spec.guard("oversize"))
 
     def _describe(self, size: Size, shape: Size, limits: Limits) -> str:
         network, stock = self.costs.network, self._stock(size, shape, limits)

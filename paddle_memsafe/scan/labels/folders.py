@@ -41,6 +41,7 @@ def folder_format(labels: str) -> LabelFormat:
 def label_folder_samples(source: Source) -> Iterator[Sample]:
     """An image goes with the label file of its name, less the ending. Otherwise the name inside that file decides."""
     labels = source.labels or ""
+    assert isinstance(source.format, LabelFormat)
     is_label, read = _KINDS[source.format]
     images: dict[str, str] = {}
     for image in image_samples(source):

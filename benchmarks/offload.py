@@ -86,7 +86,7 @@ def detector(folder):
     def edit(config, checkout):
         config["Optimizer"] = {"name": "Momentum", "momentum": 0.9, "lr": {"name": "Const", "learning_rate": 0.001}}
         dry_run_card.without_evaluation(config)
-        crop = {"EastRandomCropData": {"size": [416, 416], "keep_ratio": True}}
+        crop = {"EastRandomCropData": {"size": [288, 288], "keep_ratio": True}}
         unseeded = {"IaaAugment", "CopyPaste"}
         transforms = [each for each in config["Train"]["dataset"]["transforms"] if unseeded.isdisjoint(each)]
         config["Train"]["dataset"]["transforms"] = [crop if each.keys() == crop.keys() else each for each in transforms]

@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.card, pytest.mark.slow]
 JOBS = SUPPORT / "offload_jobs.py"
 SMALL = 24 * MIB
 MOVING = ["plain", "in place", "dropout", "views", "PyLayer", "own hooks", "crowded", "recompute"]
-OTHERS = ["retained", "fits", "outlier", "two results", "overwritten", "interrupted"]
+OTHERS = ["loaded", "retained", "fits", "outlier", "two results", "overwritten", "interrupted"]
 
 
 def test_offloading(tmp_path):
@@ -28,6 +28,7 @@ def test_offloading(tmp_path):
     assert {name: job["result"] for name, job in ours.items()} == {name: job["result"] for name, job in stock.items()}
     assert [name for name in MOVING if not all(ours[name]["moved"])] == []
     assert ours["overwritten"]["result"] == ["RuntimeError", True]
+    assert ours["loaded"]["held"] == 1 < stock["loaded"]["held"]
     assert ours["fits"]["moved"] == [0, 0]
     assert list(map(bool, ours["outlier"]["moved"])) == [False, False, True, False, False]
     assert max(ours["plain"]["moved"]) < 30 * 3 * MIB  # each block saves three maps of 1 MiB

@@ -7,6 +7,7 @@ import hashlib
 import json
 import signal
 import sys
+import time
 
 import numpy as np
 import paddle
@@ -136,7 +137,18 @@ def two_results():
     return {"result": [part.shape for part in paddle.split(x, [1, 9])]}
 
 
+def loaded():
+    """What the card holds once a loader has handed out its first batch, and where that batch is."""
+    before = paddle.device.cuda.memory_allocated()
+    batches = iter(paddle.io.DataLoader([{"x": np.full(1 << 18, n, "float32")} for n in range(6)], batch_size=1))
+    first = next(batches)
+    time.sleep(0.3)
+    held = (paddle.device.cuda.memory_allocated() - before) >> 20
+    return {"result": [str(first["x"].place), [float(batch["x"][0, 0]) for batch in batches]], "held": held}
+
+
 JOBS = {
+    "loaded": loaded,
     "plain": train,
     "fits": lambda: train(batches=(1, 1)),
     "outlier": lambda: train(batches=(1, 1, 8, 1, 1)),

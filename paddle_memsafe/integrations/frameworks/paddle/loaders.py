@@ -17,6 +17,8 @@ from ....runtime.uncaught import send_shortage
 from ....runtime.workers import WatchedDataset, Workers, WorkerStart
 from ... import enable, patch_frameworks
 from ...shared.samples import describe_batch, sample_name
+from . import offload
+from .offload.waiting_batches import keep_on_host, to_card
 from .protocols import DataLoader
 from .shared_memory import start_worker
 
@@ -47,6 +49,8 @@ class _RememberingSampler:
 
 def _init_iterator(stock: Callable[..., None], self: Any, loader: DataLoader) -> None:
     stock(self, loader)
+    if offload.is_wanted():
+        keep_on_host(self)
     self._batch_sampler = _RememberingSampler(self._batch_sampler)
     self._sampler_iter = self._batch_sampler.follow(self._sampler_iter)
 
@@ -69,7 +73,7 @@ def _init_workers(stock: Callable[..., None], self: Any) -> None:
 
 def _next_batch(stock: Callable[..., Any], self: Any) -> Any:
     try:
-        data = stock(self)
+        data = to_card(self, stock(self))
     except BaseException as error:
         current().state(Workers).report_deaths()
         for loop in current().loops.innermost():

@@ -18,12 +18,12 @@ from .....runtime import Patch, Runtime, current, is_on
 from .....terms import Protection
 from .hooks import Hooks
 
-__all__ = ["install", "last_step", "on_step"]
+__all__ = ["install", "is_wanted", "last_step", "on_step"]
 
 
 def install(runtime: Runtime) -> None:
     runtime.patcher.install(_PATCHES)
-    if _is_wanted() and any(map(_trains_weights, gc.get_objects())):
+    if is_wanted() and any(map(_trains_weights, gc.get_objects())):
         _follow_settings()
 
 
@@ -38,7 +38,7 @@ def on_step() -> None:
     current().state(Hooks).tick()
 
 
-def _is_wanted() -> bool:
+def is_wanted() -> bool:
     paddle: Any = sys.modules.get("paddle")
     is_recent = hasattr(paddle, "get_device") and hasattr(paddle.Tensor, "is_contiguous")  # Paddle 2.6 or later
     if not is_recent or current().state(_Device).is_cpu(paddle) or not is_on("offload"):
@@ -68,7 +68,7 @@ def _trains_weights(value: Any) -> bool:
 def _follow_settings() -> None:
     runtime = current()
     hooks = runtime.state(Hooks)
-    if not _is_wanted():
+    if not is_wanted():
         hooks.disarm()
     elif not hooks.is_armed:
         if not runtime.state(_Core).is_patched:

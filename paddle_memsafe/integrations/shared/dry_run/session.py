@@ -233,10 +233,13 @@ class Session:
                 measured.append(evaluation)
                 if not evaluation.try_guarded or case.peak <= found.budget:
                     found.evaluations.append(case)
+        guarding: dict[str, Any] = {"enable": True, "oversize": "auto"}
+        if not found.is_budget_automatic:  # the guard would spend all of it, on top of what training holds
+            guarding["budget"] = f"{max(1, (found.budget - self._device.held()) // MIB)}MiB"
         for evaluation in measured:
             if evaluation.try_guarded and evaluation.case.peak > found.budget:
                 self._steps.begin(Stage.EVALUATION, f"evaluating {evaluation.case.sample} under the guard")
-                with current().layers.scope({"enable": True, "oversize": "auto"}):
+                with current().layers.scope(guarding):
                     evaluation.case.trial = evaluation.try_guarded()
                 found.evaluations.append(evaluation.case)
 

@@ -28,13 +28,16 @@ class Batch:
 
 
 def input_shape(data: Any) -> list[int] | None:
-    """The shape of a batch's `image`, else of its first array."""
+    """The shape of a batch's `image` or `img`, else of its first array."""
     images = data.get("inputs") if isinstance(data, dict) else None
     if isinstance(images, list):  # OpenMMLab pads and stacks them later
         shapes = [image.shape for image in images if hasattr(image, "shape")]
         return [len(shapes), *(int(max(sides)) for sides in zip(*shapes))] if shapes else None
     while isinstance(data, (list, tuple, Mapping)) and data:
-        data = data[0] if isinstance(data, (list, tuple)) else data.get("image", next(iter(data.values())))
+        if isinstance(data, Mapping):
+            data = data[next(key for key in ("image", "img", *data) if key in data)]
+        else:
+            data = data[0]
     shape = getattr(data, "shape", None)
     return None if shape is None or callable(shape) else list(map(int, shape))
 

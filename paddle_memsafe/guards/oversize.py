@@ -20,7 +20,7 @@ from ..sizes import format_bytes
 from ..terms import DeviceKind, Guard, Refusal, Term
 from ..trainers.ppocr.costs import SERVER_DETECTOR
 from .bands import BandsDoNotFit
-from .measured_cost import Cost, fit_cost
+from .measured_cost import Cost, Measure, Probe, fit_cost
 from .policy import allows_bands, allows_inexact, asks_for_scaling
 from .retry import Attempts, KnownFailure, attempt
 from .sharing import BudgetGate
@@ -61,7 +61,7 @@ class Forward(Generic[_Output]):
     size: tuple[int, int]
     """Height and width."""
     run: Callable[[], _Output]
-    measure: Callable[[int], int | None]
+    measure: Measure
     """The peak bytes for one blank square image of this side, or None if that cannot be measured."""
     assumed: NetworkCosts = SERVER_DETECTOR
     """The heaviest known network of this kind. It decides whether this one must be measured.
@@ -138,7 +138,7 @@ class OversizeGuard:
             return self._run_alone(forward, mode, budget, attempts)
 
     def judge(
-        self, measure: Callable[[int], int | None], pixels: int, budget: Budget, assumed: NetworkCosts = SERVER_DETECTOR
+        self, measure: Measure, pixels: int, budget: Budget, assumed: NetworkCosts = SERVER_DETECTOR
     ) -> tuple[Allowance, Cost | None]:
         """What is allowed and what the network costs, for an image that has not been made yet. See `Forward`.
 
@@ -210,11 +210,11 @@ class OversizeGuard:
         return pixels
 
     def _judge(
-        self, measure: Callable[[int], int | None], batch: int, pixels: int, budget: Budget, assumed: NetworkCosts
+        self, measure: Measure, batch: int, pixels: int, budget: Budget, assumed: NetworkCosts
     ) -> tuple[Allowance, Cost]:
         """Measure once. A cautious figure is measured again with much more room, or if it alone rejects an input."""
 
-        def measure_safely(side: int) -> int | None:
+        def measure_safely(side: int) -> Probe | int | None:
             success = attempt(functools.partial(measure, side))
             return success.result if success else None
 

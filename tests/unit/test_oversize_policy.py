@@ -8,7 +8,7 @@ import pytest
 from paddle_memsafe import BudgetError
 from paddle_memsafe.diagnose.logged_errors import logged_shortage
 from paddle_memsafe.guards.bands import BandsDoNotFit
-from paddle_memsafe.guards.measured_cost import Cost, fit_cost
+from paddle_memsafe.guards.measured_cost import Cost, Probe, fit_cost
 from paddle_memsafe.guards.oversize import OversizeGuard
 from paddle_memsafe.guards.sharing import BudgetGate
 from paddle_memsafe.probes.readings import LimitKind
@@ -284,3 +284,12 @@ def test_probes_stay_within_the_budget_and_the_estimate_errs_high():
 
     assert fit_cost(peak, 120 * MIB).of(10**6) > 10 * MIB + 10**9
     assert fit_cost(lambda side: None, GIB) is None
+
+
+def test_attention_that_no_probe_is_large_enough_to_feel_is_priced():
+    with_attention = fit_cost(lambda side: Probe(100 * side**2, side**4 // 4096), GIB)
+    per_pixel_softmax = fit_cost(lambda side: Probe(100 * side**2, 40 * side**2), GIB)
+    assert with_attention.of(10**4) == per_pixel_softmax.of(10**4) == 10**6
+    assert per_pixel_softmax.of(10**7) == 10**9
+    assert with_attention.of(10**7) == pytest.approx(3 * 10**14 / 4096)
+    assert with_attention.pixels_within(with_attention.of(10**7)) == pytest.approx(10**7)

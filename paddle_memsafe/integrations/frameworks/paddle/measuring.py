@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from ....guards.measured_cost import Probe
 from ....guards.sharing import BudgetGate
 from ....pricing import GPU_MARGIN
 from ....probes.allocator import Allocator
@@ -17,7 +18,7 @@ from ....terms import Series
 from .meter import metering
 from .polling import polling_peak
 
-__all__ = ["current_gate", "current_memory", "peak_of"]
+__all__ = ["current_gate", "current_memory", "peak_of", "probe_of"]
 
 _POLL_SECONDS = 5e-5
 
@@ -45,6 +46,11 @@ def current_gate() -> BudgetGate:
 
 
 def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int | None:
+    probe = probe_of(call, allocator)
+    return probe.peak if probe else None
+
+
+def probe_of(call: Callable[[], Any], allocator: Allocator | None = None) -> Probe | None:
     """The most that `call` adds to Paddle's allocator, with a margin on a GPU.
 
     A `Meter` follows the operators that Python calls. A thread also polls the count, to see inside an exported program
@@ -66,4 +72,4 @@ def peak_of(call: Callable[[], Any], allocator: Allocator | None = None) -> int 
             call()
     new_peak = allocator.peaks()[series]
     peak = max(start, polled.bytes, meter.take_peak(), new_peak if new_peak > old_peak else 0) - start
-    return int(peak * GPU_MARGIN) if series is Series.GPU else peak
+    return Probe(int(peak * GPU_MARGIN) if series is Series.GPU else peak, meter.largest_softmax)

@@ -35,7 +35,8 @@ class Meter:
     def __init__(self, allocator: Allocator, series: Series) -> None:
         self._allocator = allocator
         self._series = series
-        self._peak = self.now()
+        self._peak = self._last = self.now()
+        self.largest_softmax = 0
 
     def now(self) -> int:
         return self._allocator.sizes()[self._series]
@@ -48,7 +49,13 @@ class Meter:
 
     def note(self, unseen: int = 0) -> None:
         """Read the size now. `unseen` is what an operator has just held besides, and freed again."""
-        self._peak = max(self._peak, self.now() + unseen)
+        self._last = self.now()
+        self._peak = max(self._peak, self._last + unseen)
+
+    def note_softmax(self) -> None:
+        before = self._last
+        self.note()
+        self.largest_softmax = max(self.largest_softmax, self._last - before)
 
 
 @contextmanager
@@ -62,7 +69,10 @@ def metering(allocator: Allocator, series: Series) -> Iterator[Meter]:
     patcher = current().patcher
 
     def on_event(frame: FrameType, event: str, argument: object) -> None:
-        if event == "c_return":
+        is_softmax = event in ("c_call", "c_return") and getattr(argument, "__name__", "") == "softmax"
+        if event == "c_return" and is_softmax:
+            meter.note_softmax()
+        elif event == "c_return" or is_softmax:
             meter.note()
 
     with ExitStack() as cleanup:

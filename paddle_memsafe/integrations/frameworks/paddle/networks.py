@@ -11,6 +11,7 @@ from typing import Any
 
 from ....guards.arguments import Arguments, leaves, with_leaves
 from ....guards.bands import BandsDoNotFit
+from ....guards.measured_cost import Probe
 from ....guards.oversize import Forward, Outcome, OversizeGuard
 from ....guards.sharing import BudgetGate
 from ....log import warn_once
@@ -22,7 +23,7 @@ from ....shortages import shortage_of
 from ....terms import Protection, SampleName, Series
 from .bands import is_compiled, run_in_bands
 from .experiments import experimenting
-from .measuring import current_gate, current_memory, peak_of
+from .measuring import current_gate, current_memory, probe_of
 from .protocols import Layer, Tensor
 
 __all__ = ["NetworkCall", "current_sample", "intercept_evaluation", "scaled_down"]
@@ -140,7 +141,7 @@ class NetworkCall:
             batch=self.image.shape[0],
             size=self.size,
             run=self.run,
-            measure=lambda side: self.measure((side, side)),
+            measure=lambda side: self._probe((side, side)),
             assumed=assumed,
             bands=self.in_parts or self.run_in_bands,
             least_pixels=self.least_pixels,
@@ -189,16 +190,20 @@ class NetworkCall:
 
     def measure(self, size: tuple[int, int]) -> int | None:
         """The peak bytes for one blank image of this height and width, or None if that is not known."""
+        probe = self._probe(size)
+        return probe.peak if probe else None
+
+    def _probe(self, size: tuple[int, int]) -> Probe | None:
         run = self.blank_run(size)
         try:
             with experimenting(self.network):
-                peak = peak_of(run)
+                probe = probe_of(run)
         except Exception as error:
             if shortage_of(error):
                 raise
             warn_once(f"the model failed on a small image ({type(error).__name__}), so its memory cannot be measured")
             return None
-        return None if peak is None else int(peak // self.image.shape[0])
+        return probe and Probe(*(size // self.image.shape[0] for size in probe))
 
     def _guard(self) -> OversizeGuard:
         import paddle

@@ -39,7 +39,7 @@ def _switches_that_read_logits(code: CodeType) -> frozenset[str] | None:
     if not calls or len(names) != len(calls) or not own_variables.issuperset(names) or "locals" in code.co_names:
         return None
     variables = [node for node in nodes if isinstance(node, ast.Name)]
-    reads = {node for node in variables if node.id in names and isinstance(node.ctx, ast.Load)}
+    reads: set[ast.AST] = {node for node in variables if node.id in names and isinstance(node.ctx, ast.Load)}
     reads.update(
         node.target for node in nodes if isinstance(node, ast.AugAssign) and getattr(node.target, "id", "") in names
     )

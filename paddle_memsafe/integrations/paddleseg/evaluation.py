@@ -8,6 +8,7 @@ from typing import Any
 from ...runtime import Patch, when_on
 from ...terms import Phase
 from ...trainers.paddleseg import TRAINER
+from ...trainers.paddleseg.programs import noted_config
 from ..shared.tally import Tally
 from ..shared.trainer_loops import loop_for
 from .run import arguments_of, seg_run, watching
@@ -18,7 +19,7 @@ __all__ = ["PATCHES"]
 def _watched(phase: Phase, stock: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     arguments, run = arguments_of(stock, args, kwargs), seg_run()
     run.tally = Tally()
-    with watching(phase, arguments["model"], arguments.get("save_dir")):
+    with watching(phase, arguments["model"], arguments.get("save_dir"), noted_config({"test_config": arguments})):
         result = stock(*args, **kwargs)
     if run.tally.has_events:
         run.tally.log("paddleseg")

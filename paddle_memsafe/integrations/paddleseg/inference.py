@@ -105,7 +105,7 @@ def _classes_in_parts(call: Inference, room: int) -> Any:
             )
         except BandsDoNotFit as error:
             raise BandsDoNotFit(error.needed and error.needed + held + outputs_bytes) from None
-        logits = Logits(values, *enlargings, are_classes=call.only_crops and not enlargings)
+        logits = Logits(values, enlargings[0]) if enlargings else Logits(values, are_classes=call.only_crops)
         outputs_bytes += logits.bytes
         if not logits.are_classes and outputs_bytes + working > room:
             raise BandsDoNotFit(outputs_bytes + working)

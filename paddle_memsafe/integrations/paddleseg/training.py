@@ -12,6 +12,7 @@ from ...runtime.layers import ConfigBlock
 from ...runtime.rewiring import global_of, temporary_attr
 from ...terms import Phase
 from ...trainers.paddleseg import TRAINER
+from ...trainers.paddleseg.programs import noted_config
 from ..frameworks.paddle.recompute import recompute_in
 from ..shared.preflight import preflight
 from ..shared.rescue import running_rescue, upcoming_resume_point
@@ -32,6 +33,7 @@ def _train(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         "batch_size": arguments["batch_size"],
         "workers": arguments["num_workers"],
         "use_amp": arguments.get("precision") == "fp16",
+        **noted_config(arguments),
     }
     # An export in mid-training reads the config's file again, without the command's options.
     own_config = current().layers.scope({}, ConfigBlock(config.get("memsafe")))

@@ -223,7 +223,7 @@ def _trial_advice(found: Measurements, trial: GuardedTrial, command: RunCommand)
         outcome = "Protected, it ran within the budget, by a method that gives the same result."
         return (Severity.INFO, outcome, "None is needed.") if is_guarded else (Severity.ERROR, outcome, guarded.line())
     fix = _with_keys(found, guarded, trial.options) if trial.options else "Lower the evaluation's input size."
-    return Severity.ERROR, f"Protected, it is refused: {trial.refusal}. {trial.remedy}", fix
+    return Severity.ERROR, f"Protected, {trial.refusal}. {trial.remedy}", fix
 
 
 def _smaller_eval(found: Measurements, case: EvalCase, command: RunCommand) -> tuple[Severity, str, str]:

@@ -112,7 +112,7 @@ class GuardedTrial(NamedTuple):
     """What the oversize guard really did with an evaluation that must be exact, and does not fit whole."""
 
     refusal: str | None = None
-    """None if it gave the exact result."""
+    """Why it does not fit, as a clause. None if it gave the exact result within the budget."""
     remedy: str = ""
     """After a refusal, a sentence on what else was tried."""
     options: Mapping[str, str] = {}

@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ....diagnose.measurements import Curve, EvalCase, GuardedTrial, Point, Stage
-from ....errors import MemSafeError
+from ....errors import BudgetError, MemSafeError
 from ....guards.retry import attempt
 from ....guards.sharing import BudgetGate
 from ....probes.heap import heap_can_fragment, map_large_blocks
 from ....runtime import current, settings
 from ....runtime.batches import input_shape
 from ....shortages import shortage_of
-from ....sizes import MIB
+from ....sizes import MIB, format_bytes
 from ....terms import DeviceKind
 from ...frameworks.paddle.recompute import recompute_in
 from . import Progress, finish
@@ -29,7 +29,7 @@ from .offloading import measure_offloading, offloading
 from .steps import Steps, bytes_in
 from .trials import GROWTH, Batches, Trials
 
-__all__ = ["FIRST_PIXELS", "Evaluation", "Session", "seed_everything", "spread_over"]
+__all__ = ["FIRST_PIXELS", "Evaluation", "Judge", "Session", "seed_everything", "spread_over"]
 
 FIRST_PIXELS = 16_000  # of an evaluation that is approached from below. Stock pastes 100 masks that small in 122 MiB
 _LARGEST_TO_FIND_A_SLOPE = 16  # a batch size
@@ -42,6 +42,9 @@ _ENOUGH_TO_EXTRAPOLATE = 400 * MIB  # of growth, after which a fixed cost no lon
 _ENOUGH_IF_STRAIGHT = 100 * MIB
 _STRAIGHT = 0.02  # how far a point may be from the line through the two before it, as a share of the growth
 
+Judge = Callable[[Callable[[], object]], "str | None"]
+"""Runs an evaluation, and says why it does not fit. None if it does."""
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -50,7 +53,7 @@ class Evaluation:
     """The pixels that its memory follows. 0 if it is known to be small, and can run at once."""
     run: Callable[[float], float]
     """Evaluates the sample as if it had about this share of those pixels, and returns the share that it took."""
-    try_guarded: Callable[[], GuardedTrial] | None = None
+    try_guarded: Callable[[Judge], GuardedTrial] | None = None
     """Evaluates it under the oversize guard. For models of which no table says whether they can run in bands."""
 
 
@@ -240,8 +243,20 @@ class Session:
             if evaluation.try_guarded and evaluation.case.peak > found.budget:
                 self._steps.begin(Stage.EVALUATION, f"evaluating {evaluation.case.sample} under the guard")
                 with current().layers.scope(guarding):
-                    evaluation.case.trial = evaluation.try_guarded()
+                    evaluation.case.trial = evaluation.try_guarded(self._why_it_fails)
                 found.evaluations.append(evaluation.case)
+
+    def _why_it_fails(self, evaluate: Callable[[], object]) -> str | None:
+        def run() -> str | None:
+            try:
+                with self._steps.measuring() as peak:
+                    evaluate()
+            except BudgetError:
+                return "it is refused, since no exact way fits"
+            return f"it still takes {format_bytes(peak.bytes)}" if peak.bytes > self._found.budget else None
+
+        success = attempt(run)
+        return success.result if success else "it runs out of memory"
 
     def _approach(self, evaluation: Evaluation) -> bool:
         """Adds points to the case's curve. False if memory ran out."""

@@ -155,6 +155,6 @@ def test_dry_run_gives_a_batch_in_paddlesegs_flags_and_tries_the_bands(tmp_path)
 def test_dry_run_offers_windows_for_a_transformer(tmp_path):
     write_project(tmp_path, "SegFormer", val=[(512, 768)], train=[(256, 256)] * 2, batch_size=1, iters=1)
     refused = only(dry_run(tmp_path, "120MiB"), "input-too-large")
-    assert (refused["severity"], "is refused" in refused["message"]) == ("error", True)
+    assert (refused["severity"], "Sliding windows of 256x256 fit" in refused["message"]) == ("error", True)
     run = paste(refused["fix"].replace(" run ", " run --set budget=80MiB ", 1), tmp_path)
     assert (run.status, (tmp_path / "output/best_model").exists()) == (0, True), run.err

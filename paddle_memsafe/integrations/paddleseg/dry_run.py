@@ -12,14 +12,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...diagnose.measurements import EvalCase, GuardedTrial, Measurements
-from ...errors import BudgetError
-from ...guards.retry import attempt
 from ...runtime import Patch
 from ...runtime.rewiring import global_of, temporary_attr
 from ...trainers.paddleseg import TRAINER
 from ..frameworks.paddle.measuring import current_memory
 from ..shared.dry_run import scratch_folder
-from ..shared.dry_run.session import Evaluation, Session, seed_everything, spread_over
+from ..shared.dry_run.session import Evaluation, Judge, Session, seed_everything, spread_over
 from ..shared.dry_run.steps import Steps, bytes_in
 from ..shared.dry_run.trials import Batches
 from ..shared.samples import sample_name
@@ -138,7 +136,7 @@ class _Validation:
     def run(self, share: float) -> float:
         """For a share below 1, smaller copies of its files go through the data set's own transforms."""
         if share == 1 or self._size is None:
-            self._evaluate(_only(self._dataset, self._index), **self._test_config)
+            self._run_whole(self._test_config)
             return 1
         width, height = (min(side, max(1, round(side * math.sqrt(share) / _STRIDE)) * _STRIDE) for side in self._size)
         smaller = copy.copy(self._dataset)
@@ -146,9 +144,9 @@ class _Validation:
         self._evaluate(_only(smaller, 0), **self._test_config)
         return width * height / math.prod(self._size)
 
-    def try_guarded(self, training_size: _Size) -> GuardedTrial:
+    def try_guarded(self, training_size: _Size, why_it_fails: Judge) -> GuardedTrial:
         """After a refusal, it tries windows of the training images' size, or else of half the size that they have."""
-        refusal = self._refusal(self._test_config)
+        refusal = why_it_fails(lambda: self._run_whole(self._test_config))
         if not refusal:
             return GuardedTrial()
         window = list(training_size)
@@ -157,21 +155,13 @@ class _Validation:
         stride = [side * 3 // 4 for side in window]
         config = {**self._test_config, "is_slide": True, "crop_size": window, "stride": stride}
         windows = f"Sliding windows of {window[0]}x{window[1]}"
-        if self._refusal(config):
+        if why_it_fails(lambda: self._run_whole(config)):
             return GuardedTrial(refusal, f"{windows} do not fit either.")
         # The whole block, since `--opts` cannot set a key of a block that the file lacks.
         return GuardedTrial(refusal, f"{windows} fit, but give another result.", {"test_config": repr(config)})
 
-    def _refusal(self, test_config: Mapping[str, Any]) -> str | None:
-        def run() -> str | None:
-            try:
-                self._evaluate(_only(self._dataset, self._index), **test_config)
-            except BudgetError:
-                return "no exact way fits"
-            return None
-
-        success = attempt(run)
-        return success.result if success else "memory ran out"
+    def _run_whole(self, test_config: Mapping[str, Any]) -> None:
+        self._evaluate(_only(self._dataset, self._index), **test_config)
 
 
 def _only(dataset: Any, index: int) -> Any:

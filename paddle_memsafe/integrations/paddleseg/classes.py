@@ -21,6 +21,7 @@ __all__ = ["Inference", "Logits", "agrees_on_a_small_image", "argmax_of", "class
 
 # Bytes for each pixel of the output: the best logit and its class, with their next values, and stock's maps of one class.
 _BYTES_A_PIXEL = 25
+_PIXELS_AT_ONCE = 1 << 20
 _MORE_IF_AUGMENTED = 12
 _MORE_IN_WINDOWS = 40
 
@@ -110,16 +111,34 @@ def classes_of(call: Inference, run_network: Callable[[Any], Logits]) -> Any:
     logits = logits_of(0)
     if outputs[0].are_classes:
         return logits
-    # As in Paddle's argmax, the first of equal logits wins, and NaN never does.
-    lowest = float(np.finfo(np.float64 if logits.dtype == paddle.float64 else np.float32).min)
-    best, classes = paddle.full_like(logits, lowest), paddle.zeros(logits.shape, "int32")
+    rows = max(1, _PIXELS_AT_ONCE // (logits.shape[0] * logits.shape[3]))
+    strips = [_Strip(slice(top, top + rows)) for top in range(0, logits.shape[2], rows)]
     for index in range(outputs[0].values.shape[1]):
         logits = logits_of(index) if index else logits
-        is_better = logits > best
-        best = paddle.where(is_better, logits, best)
+        for strip in strips:
+            strip.add(index, logits[:, :, strip.rows])
         del logits
-        classes = paddle.where(is_better, paddle.full_like(classes, index), classes)
-    return classes
+    return paddle.concat([strip.classes for strip in strips], axis=2)
+
+
+@dataclass
+class _Strip:
+    """The best logit so far, and its class, for some rows. Whole maps would need a second copy for each update."""
+
+    rows: slice
+    best: Any = None
+    classes: Any = None
+
+    def add(self, index: int, logits: Any) -> None:
+        """As in Paddle's argmax, the first of equal logits wins, and NaN never does."""
+        import paddle
+
+        if self.best is None:
+            lowest = float(np.finfo(np.float64 if logits.dtype == paddle.float64 else np.float32).min)
+            self.best, self.classes = paddle.full_like(logits, lowest), paddle.zeros(logits.shape, "int32")
+        is_better = logits > self.best
+        self.best = paddle.where(is_better, logits, self.best)
+        self.classes = paddle.where(is_better, paddle.full_like(self.classes, index), self.classes)
 
 
 def agrees_on_a_small_image(call: Inference) -> bool:

@@ -63,7 +63,11 @@ def test_disable_undoes_it(tmp_path):
 
 @pytest.mark.parametrize(
     ("task", "name", "warnings"),
-    [("PaddleSeg_api.seg", "SegRunner", 1), ("PaddleOCR_api.text_rec", "TextRecRunner", 0)],
+    [
+        ("PaddleClas_api.cls", "ClsRunner", 1),
+        ("PaddleSeg_api.seg", "SegRunner", 0),
+        ("PaddleOCR_api.text_rec", "TextRecRunner", 0),
+    ],
 )
 def test_a_trainer_with_no_guard_is_named(tmp_path, task, name, warnings):
     run = train(tmp_path, "", before_import="paddle_memsafe.enable()", runner={"task": task, "name": name})

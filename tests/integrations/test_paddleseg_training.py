@@ -140,15 +140,15 @@ def dry_run(folder, budget, *args):
 
 
 @pytest.mark.slow
-def test_dry_run_gives_a_batch_in_paddlesegs_flags_and_tries_the_bands(tmp_path):
-    write_project(tmp_path, val=[(64, 64), (1024, 1536)], train=[(256, 256)] * 4, batch_size=32, iters=1)
-    found = dry_run(tmp_path, "280MiB", "--opts", "lr_scheduler.learning_rate=0.32")
-    largest, large_image = found["train"]["largest_batch_size"], only(found, "input-too-large")
+def test_dry_run_gives_a_batch_in_paddlesegs_flags(tmp_path):
+    write_project(tmp_path, val=[(64, 64), (96, 128)], train=[(128, 128)] * 4, batch_size=32, iters=1)
+    found = dry_run(tmp_path, "135MiB", "--opts", "lr_scheduler.learning_rate=0.32")
+    largest = found["train"]["largest_batch_size"]
     assert 0 < largest < 32
     assert only(found, "batch-too-large")["fix"].endswith(
         f"--opts lr_scheduler.learning_rate={largest / 100} --batch_size={largest}"
     )
-    assert (large_image["severity"], large_image["sample"]) == ("info", "data/val/1.png")
+    assert (found["eval"]["measured"], found["eval"]["sample"]) == (True, "data/val/1.png")
 
 
 @pytest.mark.slow

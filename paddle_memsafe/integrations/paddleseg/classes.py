@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from ...probes.heap import trim_heap
 from ...runtime.rewiring import global_of, with_globals
 from ..shared.comparing import are_equal
 
 __all__ = ["Inference", "Logits", "agrees_on_a_small_image", "argmax_of", "classes_of"]
 
-# Bytes for each pixel of the output: the best logit and its class, with their next values, and stock's maps of one class.
+# Bytes for each pixel of the output: the best logit and its class, and stock's maps of one class with their copy.
 _BYTES_A_PIXEL = 25
-_PIXELS_AT_ONCE = 1 << 20
 _MORE_IF_AUGMENTED = 12
 _MORE_IN_WINDOWS = 40
 
@@ -104,6 +104,7 @@ def classes_of(call: Inference, run_network: Callable[[Any], Logits]) -> Any:
         def model(image: Any) -> list[Any]:
             if index == 0:
                 outputs.append(run_network(image))
+                trim_heap()  # what its bands have left there would not serve the larger maps that follow
             return [(outputs[-1] if index == 0 else next(earlier)).of_class(index)]
 
         return without_argmax.run(model=_stand_in(call, model))[1]
@@ -111,34 +112,19 @@ def classes_of(call: Inference, run_network: Callable[[Any], Logits]) -> Any:
     logits = logits_of(0)
     if outputs[0].are_classes:
         return logits
-    rows = max(1, _PIXELS_AT_ONCE // (logits.shape[0] * logits.shape[3]))
-    strips = [_Strip(slice(top, top + rows)) for top in range(0, logits.shape[2], rows)]
-    for index in range(outputs[0].values.shape[1]):
+    count = outputs[0].values.shape[1]
+    # NumPy can update in place. As in Paddle's argmax, the first of equal logits wins, and NaN never does.
+    kind = np.float64 if logits.dtype == paddle.float64 else np.float32
+    best = np.full(logits.shape, np.finfo(kind).min, kind)
+    classes = np.zeros(logits.shape, np.min_scalar_type(count - 1))
+    for index in range(count):
         logits = logits_of(index) if index else logits
-        for strip in strips:
-            strip.add(index, logits[:, :, strip.rows])
+        logits = (logits if logits.element_size() >= 4 else logits.astype("float32")).numpy()
+        np.copyto(classes, index, where=logits > best, casting="unsafe")
+        np.fmax(best, logits, out=best)
         del logits
-    return paddle.concat([strip.classes for strip in strips], axis=2)
-
-
-@dataclass
-class _Strip:
-    """The best logit so far, and its class, for some rows. Whole maps would need a second copy for each update."""
-
-    rows: slice
-    best: Any = None
-    classes: Any = None
-
-    def add(self, index: int, logits: Any) -> None:
-        """As in Paddle's argmax, the first of equal logits wins, and NaN never does."""
-        import paddle
-
-        if self.best is None:
-            lowest = float(np.finfo(np.float64 if logits.dtype == paddle.float64 else np.float32).min)
-            self.best, self.classes = paddle.full_like(logits, lowest), paddle.zeros(logits.shape, "int32")
-        is_better = logits > self.best
-        self.best = paddle.where(is_better, logits, self.best)
-        self.classes = paddle.where(is_better, paddle.full_like(self.classes, index), self.classes)
+    del best
+    return paddle.to_tensor(classes.astype(np.int32))
 
 
 def agrees_on_a_small_image(call: Inference) -> bool:

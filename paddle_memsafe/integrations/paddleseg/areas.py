@@ -43,7 +43,8 @@ def _areas(pred: Any, label: Any, classes: int, ignored: int) -> tuple[Any, ...]
     areas = np.zeros((3, classes), np.int64)
     rows = max(1, _PIXELS_AT_ONCE // max(1, pred.shape[0] * pred.shape[-1]))
     for start in range(0, pred.shape[-2], rows):
-        predicted, labelled = (each[..., start : start + rows, :].numpy().ravel() for each in (pred, label))
+        # Without `clone`, Paddle would copy the whole map to read a view of it.
+        predicted, labelled = (each[..., start : start + rows, :].clone().numpy().ravel() for each in (pred, label))
         counts = labelled != ignored
         for area, values in zip(areas, (predicted[counts & (predicted == labelled)], predicted[counts], labelled)):
             area += np.bincount(values[(values >= 0) & (values < classes)], minlength=classes)

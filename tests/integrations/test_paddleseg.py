@@ -99,6 +99,56 @@ def test_a_small_input_whose_logits_are_enlarged_to_a_large_image_is_priced_by_t
         plain_classes(seg, network("enlarges"), image(32, 32), [("resize", (1000, 1000))])
 
 
+@pytest.mark.parametrize(
+    ("size", "steps", "options"),
+    [
+        ((64, 64), [("resize", (900, 900))], {}),
+        ((400, 1200), [], {**WINDOWS, "crop_size": (400, 400), "stride": (400, 400)}),
+    ],
+)
+def test_a_heavy_network_that_sees_few_pixels_of_the_output_fits(seg, size, steps, options):
+    import paddle
+
+    model = network("full size")
+    model.conv = paddle.nn.Sequential(paddle.nn.Conv2D(3, 30, 1), paddle.nn.Conv2D(30, 3, 1))
+    model.eval()
+    expected = plain_classes(seg, model, image(*size), steps, **options)
+    paddle_memsafe.enable(budget="100MiB", oversize="error")
+    assert np.array_equal(plain_classes(seg, model, image(*size), steps, **options), expected)
+
+
+def test_an_augmentation_that_enlarges_is_priced_at_its_scale(seg):
+    """The image alone takes 12.5 MiB at this scale, and its flipped copy as much."""
+    model = network("enlarges")
+    model.conv._stride = [16, 16]
+    paddle_memsafe.enable(budget="20MiB")
+    with pytest.raises(paddle_memsafe.BudgetError):
+        augmented_classes(seg, model, image(), [], scales=[3.0], flip_horizontal=True)
+
+
+def test_stock_evaluate_needs_the_logits_only_for_auc_roc(seg, monkeypatch, tmp_path):
+    import paddle
+
+    monkeypatch.chdir(tmp_path)
+
+    class Photos(paddle.io.Dataset):
+        num_classes, ignore_index = CLASSES, 255
+
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, index):
+            label = np.random.default_rng(0).integers(CLASSES, size=(1, 400, 500))
+            return {"img": image(64, 64).numpy()[0], "label": label, "trans_info": [("resize", (400, 500))]}
+
+    model = network("enlarges")
+    expected = seg.core.val.evaluate(model, Photos(), print_detail=False)[:2]
+    paddle_memsafe.enable(budget="14MiB")
+    assert seg.core.val.evaluate(model, Photos(), print_detail=False)[:2] == expected
+    with pytest.raises(paddle_memsafe.BudgetError, match="auc_roc"):
+        seg.core.val.evaluate(model, Photos(), auc_roc=True)
+
+
 def test_a_caller_that_reads_the_logits_gets_them(seg):
     def evaluate(model, photo, auc_roc):
         pred, logits = seg.core.infer.inference(model, photo, [])
@@ -109,9 +159,28 @@ def test_a_caller_that_reads_the_logits_gets_them(seg):
     def returns_both(model, photo):
         return seg.core.infer.inference(model, photo, [])
 
+    def also_by_another_name(model, photo, infer=seg.core.infer.inference):
+        _, _ = seg.core.infer.inference(model, photo, [])
+        _, logits = infer(model, photo, [])
+        return logits
+
+    def fills_its_switch_later(model, photo, found):
+        pred, logits = seg.core.infer.inference(model, photo, [])
+        found.append(pred)
+        if found:
+            return logits
+        return pred
+
     model, photo = network("enlarges"), image(64, 64)
     paddle_memsafe.enable()
+    assert also_by_another_name(model, photo).shape[1] == fills_its_switch_later(model, photo, []).shape[1] == CLASSES
     assert evaluate(model, photo, True).shape == returns_both(model, photo)[1].shape == [1, CLASSES, 64, 64]
+
+
+def test_logits_that_are_read_and_cannot_fit_are_refused(seg):
+    paddle_memsafe.enable(budget="20MiB")
+    with pytest.raises(paddle_memsafe.BudgetError, match="logits of 40 classes"):
+        seg.core.infer.inference(network("enlarges"), image(32, 32), [("resize", (500, 500))])
 
 
 def test_a_fork_that_mixes_the_classes_runs_as_it_is(seg, monkeypatch, capfd):

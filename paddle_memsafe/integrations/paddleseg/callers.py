@@ -11,6 +11,8 @@ from types import CodeType, FrameType
 __all__ = ["caller_ignores_logits"]
 
 _INFERENCES = ("inference", "aug_inference")
+_READERS_OF_ANY_VARIABLE = {"locals", "vars", "eval", "exec"}
+_UNCHANGING = (bool, int, str, type(None))  # an empty list may have been filled by the time of its `if`
 _OWN_PACKAGE = __name__.partition(".")[0]
 
 
@@ -19,26 +21,37 @@ def caller_ignores_logits() -> bool:
     frame: FrameType | None = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _OWN_PACKAGE:
         frame = frame.f_back
-    switches = _switches_that_read_logits(frame.f_code) if frame else None
-    return frame is not None and switches is not None and not any(frame.f_locals[name] for name in switches)
+    switches = _switches_that_read_logits(frame.f_code, frame.f_lineno) if frame else None
+    if frame is None or switches is None:
+        return False
+    values = [frame.f_locals.get(name, True) for name in switches]
+    return all(isinstance(value, _UNCHANGING) and not value for value in values)
 
 
 @functools.cache
-def _switches_that_read_logits(code: CodeType) -> frozenset[str] | None:
-    """The parameters of a function under whose `if` it reads the logits. None if it may read them anywhere else."""
+def _switches_that_read_logits(code: CodeType, line: int) -> frozenset[str] | None:
+    """The parameters of a function under whose `if` it reads the logits. None if it may read them anywhere else.
+
+    `line` is that of the call which is being made.
+    """
     if not code.co_flags & inspect.CO_NEWLOCALS:  # any code can read a module's variables
         return None
     try:
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code)))))
+        source, first_line = inspect.getsourcelines(code)
+        nodes = list(ast.walk(ast.parse(textwrap.dedent("".join(source)))))
     except (OSError, SyntaxError):
         return None
-    calls = [node for node in nodes if _is_inference(node)]
+    calls = [node for node in nodes if isinstance(node, ast.Call) and _is_inference(node)]
+    if not any(call.lineno <= line - first_line + 1 <= (call.end_lineno or 0) for call in calls):
+        return None  # it is called by another name
     assignments = [node for node in nodes if isinstance(node, ast.Assign) and node.value in calls]
     names = [_second_target(assignment) for assignment in assignments]
     own_variables = {*code.co_varnames, *code.co_cellvars}
-    if not calls or len(names) != len(calls) or not own_variables.issuperset(names) or "locals" in code.co_names:
+    if len(names) != len(calls) or not own_variables.issuperset(names):
         return None
     variables = [node for node in nodes if isinstance(node, ast.Name)]
+    if any(node.id in _READERS_OF_ANY_VARIABLE for node in variables):
+        return None
     reads: set[ast.AST] = {node for node in variables if node.id in names and isinstance(node.ctx, ast.Load)}
     reads.update(
         node.target for node in nodes if isinstance(node, ast.AugAssign) and getattr(node.target, "id", "") in names
@@ -54,8 +67,8 @@ def _switches_that_read_logits(code: CodeType) -> frozenset[str] | None:
     return None if reads else frozenset(switches)
 
 
-def _is_inference(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "attr", getattr(node.func, "id", "")) in _INFERENCES
+def _is_inference(call: ast.Call) -> bool:
+    return getattr(call.func, "attr", getattr(call.func, "id", "")) in _INFERENCES
 
 
 def _second_target(assignment: ast.Assign) -> str:

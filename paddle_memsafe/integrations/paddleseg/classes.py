@@ -22,8 +22,9 @@ __all__ = ["Inference", "Logits", "agrees_on_a_small_image", "argmax_of", "class
 
 # Bytes for each pixel of the output: the best logit and its class, and stock's maps of one class with their copy.
 _BYTES_A_PIXEL = 25
-_MORE_IF_AUGMENTED = 12
 _MORE_IN_WINDOWS = 40
+# For each pixel of the largest scale: the scaled image, one class's logits, and a flipped copy of both.
+_MORE_IF_AUGMENTED = 32
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class Inference:
         return "scales" in self.arguments
 
     @property
+    def is_channels_last(self) -> bool:
+        return getattr(self.arguments["model"], "data_format", "") == "NHWC"
+
+    @property
     def resized_to(self) -> list[tuple[int, int]]:
         """The sizes that the logits are brought back to. A loader has put each entry's name in a list."""
         entries = [entry for entry in self.arguments["trans_info"] if entry[0] not in ("padding", ["padding"])]
@@ -62,6 +67,12 @@ class Inference:
         return int(batch * max(map(math.prod, [size, *self.resized_to])))
 
     @property
+    def scaled_pixels(self) -> int:
+        """Of the input, at the largest scale of the augmentation if that enlarges it."""
+        batch, _, height, width = self.arguments["im"].shape
+        return int(batch * height * width * np.max(self.arguments.get("scales", 1), initial=1) ** 2)
+
+    @property
     def only_crops(self) -> bool:
         """Whether each pixel's logits are those that the network gave it."""
         return not (self.is_augmented or self.arguments["is_slide"] or self.resized_to)
@@ -69,8 +80,16 @@ class Inference:
     @property
     def working_bytes(self) -> int:
         """What `classes_of` takes beside the network and its `Logits`."""
-        more = _MORE_IF_AUGMENTED * self.is_augmented + _MORE_IN_WINDOWS * bool(self.arguments["is_slide"])
-        return self.pixels * (_BYTES_A_PIXEL + more)
+        in_windows = _MORE_IN_WINDOWS * max(self.pixels, self.scaled_pixels) if self.arguments["is_slide"] else 0
+        return _BYTES_A_PIXEL * self.pixels + in_windows + _MORE_IF_AUGMENTED * self.scaled_pixels * self.is_augmented
+
+    def bytes_after_network(self, classes: int) -> int:
+        """The most that stock's own steps take, with the logits of all classes."""
+        logits = self.scaled_pixels * (4 if self.is_augmented else 2)
+        logits += self.arguments["im"].shape[0] * sum(map(math.prod, self.resized_to))
+        logit_bytes = 8 if self.arguments["is_slide"] else 4
+        # One class more stands for the counts of windows or the argmax.
+        return (classes + 1) * logits * logit_bytes + _MORE_IF_AUGMENTED * self.scaled_pixels * self.is_augmented
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from ..frameworks.paddle.networks import NetworkCall, current_sample, intercept_
 from ..shared.comparing import agrees_with_stock
 from .callers import caller_ignores_logits
 from .classes import Inference, Logits, agrees_on_a_small_image, argmax_of, classes_of
+from .prices import priced_as, require_room_for_logits
 from .run import arguments_of, seg_run
 
 __all__ = ["PATCHES"]
@@ -34,13 +35,15 @@ def _inference(stock: Callable[..., Any], /, model: Any, *args: Any, **kwargs: A
     if call.arguments["trans_info"] is None:  # one of the calls that `aug_inference` makes
         return call.run()
     seg_run().tally.count_batch(call.arguments["im"].shape[0])
-    return (_classes_within_budget(call), None) if _needs_only_classes(call) else call.run()
+    if _needs_only_classes(call):
+        return _classes_within_budget(call), None
+    require_room_for_logits(call)
+    return call.run()
 
 
 def _needs_only_classes(call: Inference) -> bool:
     """If not, the logits of all classes are made at full size, and only the network is guarded."""
-    is_channels_last = getattr(call.arguments["model"], "data_format", "") == "NHWC"
-    if is_channels_last or call.arguments.get("use_multilabel") or not caller_ignores_logits():
+    if call.is_channels_last or call.arguments.get("use_multilabel") or not caller_ignores_logits():
         return False
     name = type(call.arguments["model"]).__name__
     if agrees_with_stock((name, call.options), functools.partial(agrees_on_a_small_image, call)):
@@ -58,7 +61,8 @@ def _run_network_alone(call: NetworkCall) -> Any:
 
 def _classes_within_budget(call: Inference) -> Any:
     """The guard sees the network and the steps after it as one call."""
-    image, is_in_windows = call.arguments["im"], bool(call.arguments["is_slide"])
+    is_in_windows = bool(call.arguments["is_slide"])
+    image, least_pixels = priced_as(call)
 
     def run_small(arguments: Arguments) -> object:
         (blank,) = arguments.args
@@ -66,12 +70,12 @@ def _classes_within_budget(call: Inference) -> Any:
 
     whole = NetworkCall(
         call.arguments["model"],
-        lambda image: call.run(im=image)[0],
+        lambda _: call.run()[0],
         Arguments((image,), {}),
         image,
         run_small=run_small,
         in_parts=functools.partial(_classes_in_parts, call),
-        least_pixels=call.pixels * (2 if is_in_windows else 1),  # windows are added up outside Paddle's allocator
+        least_pixels=least_pixels,
         variant=(call.options, len(call.resized_to)),
     )
     return _exactly(whole, is_in_windows).output

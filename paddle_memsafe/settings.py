@@ -115,6 +115,7 @@ class Settings:
     export: Export = Export.STOCK
     recompute: bool = False
     offload: Offload = Offload.AUTO
+    wait: float | None = None
 
     @classmethod
     def of(cls, *layers: object) -> Settings:
@@ -134,6 +135,7 @@ class Settings:
         """Each value as a user would type it, apart from where records go."""
         values = {key: ",".join(value) if key == "no_grad" else value for key, value in vars(self).items()}
         del values["log_dir"]
+        values["wait"] = "off" if self.wait is None else f"{self.wait:g}"
         return {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in values.items()}
 
     def is_on(self, key: str) -> bool:
@@ -168,6 +170,8 @@ def _convert(key: str, value: Any) -> Any:
         return Budget.parse(value)
     if key == "no_grad":
         return _dotted_names(value)
+    if key == "wait":
+        return _seconds(value)
     if key == "log_dir":
         if value is not None and (isinstance(value, bool) or not isinstance(value, (str, int, os.PathLike))):
             raise MemSafeError(f"{value!r} is not a path")
@@ -180,6 +184,15 @@ def _convert(key: str, value: Any) -> Any:
     if word not in _BOOLEANS:
         raise MemSafeError(f"unknown value {value!r}; {did_you_mean(word, ['true', 'false'])}")
     return _BOOLEANS[word]
+
+
+def _seconds(value: Any) -> float | None:
+    word = str(value).strip().lower()
+    if value is None or value is False or word == "off":
+        return None
+    if not re.fullmatch(r"([0-9]{1,9}\.?[0-9]*|\.[0-9]+) ?s?", word):
+        raise MemSafeError(f"{value!r} is not a number of seconds, such as 30, or off for no limit")
+    return float(word.rstrip("s"))
 
 
 def _dotted_names(value: Any) -> tuple[str, ...]:

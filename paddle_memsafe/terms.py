@@ -120,6 +120,8 @@ class Refusal(Term):
     NOT_ALLOWED = "not-allowed"
     """The input could be made to fit, but the `oversize` setting forbids the method."""
     NOTHING_FITS = "nothing-fits"
+    BUSY = "busy"
+    """Other calls held the memory for longer than the `wait` setting. The same call may succeed later."""
 
 
 class Protection(Term):

@@ -23,7 +23,7 @@ from .bands import BandsDoNotFit
 from .measured_cost import Cost, Measure, Probe, fit_cost
 from .policy import allows_bands, allows_inexact, asks_for_scaling
 from .retry import Attempts, KnownFailure, attempt
-from .sharing import BudgetGate
+from .sharing import BudgetGate, Gate
 from .tiles import SMALLEST_INPUT, capped_size
 
 __all__ = ["Adjustment", "Bands", "Forward", "Outcome", "OversizeGuard"]
@@ -102,12 +102,12 @@ class OversizeGuard:
     def __init__(
         self,
         memory: MemorySource,
-        gate: BudgetGate | None = None,
+        gate: Gate | None = None,
         on_adjusted: Callable[[Guard, int], None] | None = None,
     ) -> None:
         self._on_adjusted = on_adjusted
         self._memory = memory
-        self._gate = gate or BudgetGate()
+        self._gate: Gate = gate or BudgetGate()
         self._cost: Cost | None = None
         self._measured_within = 0
         """The bytes that the probes were allowed."""

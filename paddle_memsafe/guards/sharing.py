@@ -4,17 +4,34 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Protocol
 
 from ..terms import DeviceKind
 
-__all__ = ["BudgetGate"]
+__all__ = ["BudgetGate", "Gate"]
+
+
+class Gate(Protocol):
+    """What a guard needs of a `BudgetGate`. A service's gate also waits for other processes."""
+
+    @property
+    def is_held_by_this_thread(self) -> bool: ...
+
+    @property
+    def has_queue(self) -> bool: ...
+
+    def shared(self, needed: int, budget: int) -> AbstractContextManager[None]: ...
+
+    def alone(self) -> AbstractContextManager[None]: ...
 
 
 class BudgetGate:
     """Calls run side by side while their estimates fit the budget together. The others wait, in order of arrival.
 
+    A wait that lasts until `time.monotonic()` passes a `deadline` raises TimeoutError.
     A new gate is the host's. Each card has its own, from `for_device`.
     """
 
@@ -43,19 +60,19 @@ class BudgetGate:
         return bool(self._waiting)
 
     @contextmanager
-    def shared(self, needed: int, budget: int) -> Iterator[None]:
+    def shared(self, needed: int, budget: int, deadline: float | None = None) -> Iterator[None]:
         """Wait until `needed` bytes fit in `budget` beside the running calls, or until none is running."""
-        with self._turn(min(1.0, needed / max(1, budget))):
+        with self._turn(min(1.0, needed / max(1, budget)), deadline):
             yield
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
+    def alone(self, deadline: float | None = None) -> Iterator[None]:
         """Wait until no call is running, and keep the others waiting."""
-        with self._turn(float("inf")):
+        with self._turn(float("inf"), deadline):
             yield
 
     @contextmanager
-    def _turn(self, share: float) -> Iterator[None]:
+    def _turn(self, share: float, deadline: float | None) -> Iterator[None]:
         if self._pid != os.getpid():  # a forked child has none of its parent's other threads
             self._start_afresh()
         caller = threading.get_ident()
@@ -67,7 +84,8 @@ class BudgetGate:
         with self._changed:
             self._waiting.append(caller)
             try:
-                self._changed.wait_for(is_due)
+                if not self._changed.wait_for(is_due, None if deadline is None else deadline - time.monotonic()):
+                    raise TimeoutError
                 self._running[caller] = share
             finally:
                 self._waiting.remove(caller)

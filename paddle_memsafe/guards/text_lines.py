@@ -21,7 +21,7 @@ from ..terms import DeviceKind, Refusal
 from ..trainers.ppocr.costs import SERVER_DETECTOR
 from .policy import allows_inexact
 from .retry import Attempts, attempt
-from .sharing import BudgetGate
+from .sharing import Gate
 
 __all__ = ["NARROWEST", "LineBatch", "LineCost", "LineGuard"]
 
@@ -113,7 +113,7 @@ class LineBatch(Generic[_Result]):
 class LineGuard:
     """Guards one recogniser, and remembers what it costs. Any thread may call `run`."""
 
-    def __init__(self, height: int, memory: MemorySource, gate: BudgetGate) -> None:
+    def __init__(self, height: int, memory: MemorySource, gate: Gate) -> None:
         self._cost = LineCost(height)
         self._memory = memory
         self._gate = gate

@@ -69,6 +69,11 @@ class Cgroup:
         """The same for v2's `memory.high`. Above it the kernel slows processes down, and kills none."""
         return self._under_smallest(self._limits_in(_HIGH), ram)
 
+    def limiting_group(self, ram: int) -> Path | None:
+        """The folder of the group with the smallest limit of either kind. None if no limit is below `ram`."""
+        limit, folder = min([*self._limits(), *self._limits_in(_HIGH)], default=(ram, None))
+        return folder if limit < ram else None
+
     def throttlings(self) -> int:
         """How often a group that has a `memory.high` has gone over it."""
         return sum(_counters(folder / _V2.events).get("high", 0) for _, folder in self._limits_in(_HIGH))

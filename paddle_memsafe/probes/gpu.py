@@ -50,6 +50,9 @@ class GpuMemory:
             free, kind = flag - allocated, LimitKind.GPU_FLAG
         return MemoryLimit(min(total, flag or total), max(0, free), kind)
 
+    def uuid(self) -> str | None:
+        return self._card.uuid() if self._card else None
+
     def release_cache(self) -> None:
         if self._allocator:
             self._allocator.release_cache()

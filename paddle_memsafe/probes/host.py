@@ -26,16 +26,27 @@ class HostMemory:
 
     def limit(self) -> MemoryLimit:
         """The tightest of RAM, the container's two limits, RLIMIT_DATA, RLIMIT_AS and the commit limits of Windows."""
+        tightest, *others = sorted(self._limits(), key=lambda limit: limit.free)
+        if others and tightest.kind in (LimitKind.RAM, LimitKind.THROTTLE):
+            return replace(tightest, ceiling=others[0].free)
+        return tightest
+
+    def shared_limit(self) -> MemoryLimit:
+        """The tightest of the limits that other processes draw on too."""
+        return min((limit for limit in self._limits() if not limit.kind.is_per_process), key=lambda limit: limit.free)
+
+    def shared_name(self) -> str:
+        """The same in all processes under one container's limit, or in all that are under none."""
+        return f"host {self.cgroup.limiting_group(psutil.virtual_memory().total) or ''}"
+
+    def _limits(self) -> list[MemoryLimit]:
         ram = psutil.virtual_memory()
         limits = [MemoryLimit(ram.total, ram.available, LimitKind.RAM), *_rlimits(), *commit_limits()]
         if container := self.cgroup.memory(ram.total):
             limits.append(MemoryLimit(container.limit, container.free, LimitKind.CONTAINER))
         if throttle := self.cgroup.throttle(ram.total):
             limits.append(MemoryLimit(throttle.limit, throttle.free, LimitKind.THROTTLE))
-        tightest, *others = sorted(limits, key=lambda limit: limit.free)
-        if others and tightest.kind in (LimitKind.RAM, LimitKind.THROTTLE):
-            return replace(tightest, ceiling=others[0].free)
-        return tightest
+        return limits
 
     def release_cache(self) -> None:
         """Nothing to do: Paddle's host allocator keeps no cache."""

@@ -53,6 +53,12 @@ class NvmlDevice:
             others = sum(size or 0 for pid, size in sizes.items() if pid not in pids)
         return CardReading(memory.used, memory.free, memory.total, others)
 
+    def uuid(self) -> str | None:
+        """The same in every process, whichever cards it can see."""
+        with suppress(pynvml.NVMLError):
+            return str(pynvml.nvmlDeviceGetUUID(self._handle))
+        return None
+
     def read_or_none(self) -> CardReading | None:
         with suppress(pynvml.NVMLError):
             return self.read()

@@ -34,6 +34,10 @@ class ServiceCall:
     """Set once the call is in the record."""
     when_done: dict[object, Callable[[], None]] = field(default_factory=dict)
     """What to do as the call ends, each under a key so that it is done once."""
+    releases: dict[object, Callable[[], None]] = field(default_factory=dict)
+    """The same, for what lets other calls begin. These come last."""
+    waited: float = 0.0
+    """Seconds in the queues for memory."""
 
 
 class _Calls(threading.local):
@@ -49,6 +53,11 @@ class Service:
         self._recorder: Recorder | None = None
         self._running = 0
         current().cleanup.callback(self._stop)
+
+    @property
+    def open_call(self) -> ServiceCall | None:
+        """That of the calling thread."""
+        return self._calls.open
 
     @property
     def sample(self) -> SampleName | None:
@@ -80,8 +89,12 @@ class Service:
             raise
         finally:
             self._calls.open = None
-            for action in call.when_done.values():
-                action()
+            try:
+                for action in call.when_done.values():
+                    action()
+            finally:
+                for action in call.releases.values():
+                    action()
             self._end_step(call)
 
     def begin_step(self, shape: Sequence[int] | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -9,11 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from ....guards.ledger import Ledger
 from ....guards.oversize import OversizeGuard
 from ....guards.sharing import BudgetGate
 from ....guards.text_lines import LineGuard
 from ....probes.allocator import Allocator
 from ....probes.budget import MemorySource, memory_source
+from ....probes.gpu import GpuMemory
 from ....probes.heap import map_large_blocks, trim_heap
 from ....probes.readings import MemoryLimit
 from ....runtime import current
@@ -24,6 +27,7 @@ from ...frameworks.paddle.measuring import peak_of
 from .exported import Engine, ExportedModel
 from .idle_memory import CardIdleMemory, HostIdleMemory, IdleMemory
 from .protocols import NativePredictor
+from .queues import ServiceGate, SharedMemory, host_ledger
 
 __all__ = ["Predictor", "RunModel", "predictor_for"]
 
@@ -49,8 +53,11 @@ class Predictor:
         self._lock = threading.RLock()  # Paddle's predictor keeps its inputs and outputs in itself
         self._idle_memory = current().state(IdleMemory).on(self._allocator)
         self._idle_memory.predictors[self] = None
-        self._memory = _ReclaimableMemory(memory_source(device, self._allocator), self._idle_memory)
-        self._gate = current().state(BudgetGate).for_device(self._allocator.device_name)
+        source = memory_source(device, self._allocator)
+        ledger = _ledger_of(source, self._allocator.device_name)
+        self._memory = SharedMemory(_ReclaimableMemory(source, self._idle_memory), ledger)
+        threads = current().state(BudgetGate).for_device(self._allocator.device_name)
+        self._gate = ServiceGate(threads, ledger, self._memory)
         self.guard = OversizeGuard(self._memory, self._gate, current().reporter.guard_acted)
         self._line_guards: dict[int, LineGuard] = {}
         self._last_shape: tuple[int, ...] = ()
@@ -122,6 +129,14 @@ class Predictor:
 
     def _gpu_reserved(self) -> int:
         return self._allocator.sizes().get(Series.GPU_RESERVED, 0)
+
+
+def _ledger_of(source: MemorySource, device: str) -> Ledger:
+    """Without a UUID, only processes that were shown the same cards are known to mean the same one by a number."""
+    if not isinstance(source, GpuMemory):
+        return host_ledger()
+    shown = sorted(item for item in os.environ.items() if item[0].endswith("VISIBLE_DEVICES"))
+    return Ledger(source.uuid() or f"{device} {shown}", lambda: source.limit().free, is_host=False)
 
 
 class _ReclaimableMemory:

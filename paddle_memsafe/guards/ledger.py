@@ -1,0 +1,175 @@
+"""A small file in which the processes on one limit list their claims. It needs no server, and no process to be alive."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+import os
+import stat
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, replace
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+
+from ..log import warn_once
+from .claims import Claim, grown_since_claimed, is_due, still_to_come
+
+__all__ = ["Ledger"]
+
+_POLL_SECONDS = 0.01
+_LOCK_SECONDS = 5  # it is held for microseconds, unless its holder has been suspended
+_IDLE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD, psutil.STATUS_STOPPED)
+
+
+class Ledger:
+    """`limit` names what is shared, and `free` reads what is left of it. `is_host`: it is the memory that RSS counts.
+
+    If the file cannot be used, there is one warning, and every claim is granted.
+    """
+
+    def __init__(self, limit: str, free: Callable[[], int], is_host: bool, folder: Path | None = None) -> None:
+        self._name = hashlib.sha256(f"{_pid_namespace()} {limit}".encode()).hexdigest()[:16]
+        self._free, self._is_host, self._folder = free, is_host, folder
+
+    @contextmanager
+    def claim(self, is_step: bool, size: int | None, deadline: float | None = None) -> Iterator[None]:
+        """Wait for a turn, and hold it inside the block. Raises TimeoutError once `time.monotonic()` passes `deadline`."""
+        mine = Claim(os.getpid(), _start_of(os.getpid()), threading.get_ident(), is_step, size)
+        try:
+            while not self._ask(mine):
+                if deadline is not None and time.monotonic() >= deadline:
+                    raise TimeoutError
+                time.sleep(_POLL_SECONDS)
+            yield
+        finally:
+            with self._editing() as claims:
+                claims[:] = [each for each in claims if each.is_beside(mine) or each.is_step != is_step]
+
+    def others_wait(self) -> bool:
+        return any(not claim.is_running for claim in self._others())
+
+    def promised_to_others(self) -> int:
+        """Bytes that look free, but that other calls are about to take."""
+        return still_to_come(self._others(), self._held)
+
+    def taken_by_others(self) -> int:
+        """Bytes that other calls hold now, and will give back."""
+        return sum(grown_since_claimed(self._others(), self._held).values())
+
+    def _ask(self, mine: Claim) -> bool:
+        with self._editing() as claims:
+            if mine not in claims:
+                claims.append(mine)
+            if len(claims) > 1 and not is_due(mine, claims, self._free(), self._held):
+                return False
+            claims[claims.index(mine)] = replace(mine, held_before=self._held(mine.pid))
+            return True
+
+    def _others(self) -> list[Claim]:
+        caller = os.getpid(), threading.get_ident()
+        try:
+            return [claim for claim in _living(self._read()) if (claim.pid, claim.thread) != caller]
+        except OSError:
+            return []
+
+    @contextmanager
+    def _editing(self) -> Iterator[list[Claim]]:
+        """The claims of living processes. What the block makes of the list is saved, whole or not at all."""
+        try:
+            lock = FileLock(self._path(".lock"), _LOCK_SECONDS, mode=0o600)
+            lock.acquire(poll_interval=0.001)
+        except OSError as error:  # filelock's Timeout is one
+            _warn(error)
+            yield []
+            return
+        try:
+            before: list[Claim] = []
+            with suppress(OSError):
+                before = self._read()
+            claims = _living(before)
+            yield claims
+            if claims != before:
+                self._write(claims)
+        finally:
+            lock.release()
+
+    def _read(self) -> list[Claim]:
+        try:
+            return [Claim(*row) for row in json.loads(self._path(".json").read_bytes())]
+        except (FileNotFoundError, ValueError, TypeError):  # the next write mends it
+            return []
+
+    def _write(self, claims: list[Claim]) -> None:
+        """An empty ledger is deleted, which works on a full disk too."""
+        path, draft = self._path(".json"), self._path(".new")
+        try:
+            if claims:
+                with open(draft, "w", opener=functools.partial(os.open, mode=0o600)) as file:
+                    json.dump(list(map(astuple, claims)), file)
+                draft.replace(path)
+            else:
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            _warn(error)
+            with suppress(OSError):
+                path.unlink()  # or a claim that has ended would stay in it
+
+    def _path(self, suffix: str) -> Path:
+        return _private_folder(self._folder) / f"{self._name}{suffix}"
+
+    def _held(self, pid: int) -> int:
+        with suppress(psutil.Error):
+            return int(psutil.Process(pid).memory_info().rss) if self._is_host else 0
+        return 0
+
+
+def _living(claims: list[Claim]) -> list[Claim]:
+    """A process that has been killed or suspended takes no more memory, so it must block nobody."""
+    own = os.getpid()
+
+    @functools.cache
+    def is_active(pid: int, started: float) -> bool:
+        with suppress(psutil.Error):
+            return _start_of(pid) == started and (pid == own or psutil.Process(pid).status() not in _IDLE)
+        return False
+
+    return [claim for claim in claims if is_active(claim.pid, claim.started)]
+
+
+def _start_of(pid: int) -> float:
+    """Since the machine started, so that it is the same for every reader, even after the clock has been set."""
+    if psutil.LINUX:
+        with suppress(OSError):
+            return float(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+    return float(psutil.Process(pid).create_time())
+
+
+def _pid_namespace() -> str:
+    """Containers can have a folder in common, and yet not see each other's processes."""
+    with suppress(OSError):
+        return os.readlink("/proc/self/ns/pid")
+    return ""
+
+
+def _private_folder(parent: Path | None) -> Path:
+    """It is made again each time, since a cleaner may have removed it. On Windows, each user has a temporary folder."""
+    parent = parent or Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
+    user = os.getuid() if hasattr(os, "getuid") else None
+    folder = parent / ("paddle-memsafe" if user is None else f"paddle-memsafe-{user}")
+    if not os.path.lexists(folder):
+        folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if user is not None and (not stat.S_ISDIR(status.st_mode) or status.st_uid != user or status.st_mode & 0o077):
+        raise PermissionError(f"{folder} is not a folder that only this user can open")
+    return folder
+
+
+def _warn(error: OSError) -> None:
+    warn_once(f"this process cannot take turns with others that use the same memory ({error})", "no ledger")

@@ -42,9 +42,10 @@ def _switches_that_read_logits(code: CodeType, line: int) -> frozenset[str] | No
     except (OSError, SyntaxError):
         return None
     calls = [node for node in nodes if isinstance(node, ast.Call) and _is_inference(node)]
-    if not any(call.lineno <= line - first_line + 1 <= (call.end_lineno or 0) for call in calls):
-        return None  # it is called by another name
     assignments = [node for node in nodes if isinstance(node, ast.Assign) and node.value in calls]
+    statements = _simple_statements_on(line - first_line + 1, nodes)
+    if not statements or not statements.issubset(assignments):
+        return None  # it may be called by another name
     names = [_second_target(assignment) for assignment in assignments]
     own_variables = {*code.co_varnames, *code.co_cellvars}
     if len(names) != len(calls) or not own_variables.issuperset(names):
@@ -65,6 +66,11 @@ def _switches_that_read_logits(code: CodeType, line: int) -> frozenset[str] | No
                 switches.add(node.test.id)
                 reads -= inside
     return None if reads else frozenset(switches)
+
+
+def _simple_statements_on(line: int, nodes: list[ast.AST]) -> set[ast.stmt]:
+    statements = [node for node in nodes if isinstance(node, ast.stmt) and not hasattr(node, "body")]
+    return {node for node in statements if node.lineno <= line <= (node.end_lineno or 0)}
 
 
 def _is_inference(call: ast.Call) -> bool:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .integrations.frameworks.paddle.protect import protect as protect
     from .masks import RleMasks as RleMasks
     from .masks import paste_masks_rle as paste_masks_rle
+    from .runtime.service import last_call as last_call
     from .scan import scan_dataset as scan_dataset
 
 __version__ = "0.2.0"
@@ -31,6 +32,7 @@ _HOMES = {
     "border_map": ".guards.border_map",
     "disable": ".integrations",
     "enable": ".integrations",
+    "last_call": ".runtime.service",
     "paste_masks_rle": ".masks",
     "protect": ".integrations.frameworks.paddle.protect",
     "scan_dataset": ".scan",

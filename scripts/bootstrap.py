@@ -39,6 +39,7 @@ def installs(name: str, folder: Path) -> list:
     return [
         [*constraints, PADDLES[release][0], "-r", REQUIREMENTS / "dev.txt", "-e", ROOT],
         [*constraints, "--no-deps", "-r", REQUIREMENTS / "trainers.txt"],
+        ["--no-deps", "--target", folder / "paddleocr-3", "paddleocr==3.7.0"],  # beside 2.10, for the service's test
     ]
 
 

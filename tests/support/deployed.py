@@ -110,15 +110,21 @@ def paddlex_pipeline(recognition_batch=6, orientation=False, **detection):
     return paddlex.create_pipeline(config={**config, "SubModules": modules}, device="cpu", engine_config=engine)
 
 
-def paddleocr_3(**options):
-    """PaddleOCR 3 must come before 2.10 on the path. Text-line orientation is on, as by default."""
-    folder = prepare_paddlex()
-    from paddleocr import PaddleOCR
-
+def paddleocr_3_options():
+    """Text-line orientation is on, as by default."""
+    folder, options = prepare_paddlex().absolute(), {}
     for role, kind in {"text_detection": "det", "text_recognition": "rec", "textline_orientation": "cls"}.items():
         options.update({f"{role}_{key}": value for key, value in paddlex_model(kind, folder).items()})
     unused = {"use_doc_orientation_classify": False, "use_doc_unwarping": False}
-    return PaddleOCR(**options, **unused, device="cpu", enable_mkldnn=False, cpu_threads=1)
+    return {**options, **unused, "device": "cpu", "enable_mkldnn": False, "cpu_threads": 1}
+
+
+def paddleocr_3(**options):
+    """PaddleOCR 3 must come before 2.10 on the path."""
+    options.update(paddleocr_3_options())
+    from paddleocr import PaddleOCR
+
+    return PaddleOCR(**options)
 
 
 def in_a_fork(function):

@@ -103,6 +103,7 @@ class Cause(Term):
     DENSE_GROUND_TRUTH = "dense-ground-truth"
     LEAK = "leak"
     OTHER_PROCESS = "other-process"
+    OVERLOAD = "overload"
     DEVICE_FULL = "device-full"
     BROKEN_INSTALL = "broken-install"
     SHARED_MEMORY = "shared-memory"
@@ -120,6 +121,8 @@ class Refusal(Term):
     NOT_ALLOWED = "not-allowed"
     """The input could be made to fit, but the `oversize` setting forbids the method."""
     NOTHING_FITS = "nothing-fits"
+    UPLOAD = "upload"
+    """Decoding and preparing the input would not fit, whatever the network."""
     BUSY = "busy"
     """Other calls held the memory for longer than the `wait` setting. The same call may succeed later."""
 

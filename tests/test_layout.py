@@ -12,7 +12,7 @@ from tests.support.process import CLI, ROOT, python
 
 PACKAGE = Path(paddle_memsafe.__file__).parent
 BASICS = ["terms", "errors", "shell", "masking", "log", "sizes", "words", "text", "traces"]
-SHARED = [*BASICS, "shortages", "findings", "settings", "pricing", "trainers"]
+SHARED = [*BASICS, "shortages", "findings", "settings", "pricing", "input_costs", "trainers"]
 PARTS = ["records", "masks", "probes", "guards", "scan", "diagnose", "report", "monitor", "runtime", "integrations"]
 ORDER = [*SHARED, *PARTS, "callback", "cli", "__main__", "__init__"]
 

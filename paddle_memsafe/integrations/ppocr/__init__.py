@@ -6,9 +6,7 @@ __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
-    from . import deployment, loading, oversize, program, targets
+    from . import deployment, loading, oversize, program, targets, uploads
 
-    runtime.patcher.install(
-        [*deployment.PATCHES, *loading.PATCHES, *oversize.PATCHES, *program.PATCHES, *targets.PATCHES],
-        within="ppocr.data",
-    )
+    modules = (deployment, loading, oversize, program, targets, uploads)
+    runtime.patcher.install([patch for module in modules for patch in module.PATCHES], within="ppocr.data")

@@ -24,6 +24,7 @@ from ..shared.deployed.recognition import recognise
 from ..shared.deployed.turns import in_turn
 from .loading import with_fixed_size
 from .oversize import with_scale
+from .uploads import call_on_array
 
 __all__ = ["PATCHES"]
 
@@ -137,7 +138,7 @@ def _predict(stock: Callable[..., Any], self: Any, img: np.ndarray) -> Any:
 
     detector = _Relay(run_guarded).model_like(self)
     detector.postprocess_op = lambda maps, shapes: self.postprocess_op(maps, with_scale(shapes, scale))
-    with service().call():
+    with call_on_array(img, self, copies=2):
         detector.preprocess_op = [_limited(op, predictor, run_model, img) for op in self.preprocess_op]
         return stock(detector, img)
 
@@ -219,20 +220,10 @@ def _in_turn(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any)
     return stock(self, *args, **kwargs) if getattr(self, "use_onnx", False) else in_turn(stock, self, *args, **kwargs)
 
 
-def _as_one_call(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with service().call():
-        return stock(*args, **kwargs)
-
-
-def _ocr(stock: Callable[..., Any], self: Any, img: Any, *args: Any, **kwargs: Any) -> Any:
-    service().note_file(img if isinstance(img, str) else None)
-    return _as_one_call(stock, self, img, *args, **kwargs)
-
-
-def _check_and_read(stock: Callable[..., Any], img_path: str) -> Any:
-    """Each script calls this for each file, before it runs a model."""
-    service().note_file(str(img_path))
-    return stock(img_path)
+def _read_page(stock: Callable[..., Any], self: Any, img: Any, *args: Any, **kwargs: Any) -> Any:
+    is_sliced = kwargs.get("slice") or any(args[1:2])
+    with call_on_array(img, None if is_sliced else self.text_detector, copies=2 if is_sliced else 3):
+        return stock(self, img, *args, **kwargs)
 
 
 def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: Any, **kwargs: Any) -> Any:
@@ -269,17 +260,12 @@ def _model_patches(detector: str, recogniser: str, classifier: str, system: str,
         guard(detector, "TextDetector.predict", "self img", _predict, "large pages", uses=f"{uses} preprocess_op"),
         guard(recogniser, "TextRecognizer.__call__", "self img_list", _recognise, "long lines", uses=sorts_and_pads),
         patch(classifier, "TextClassifier.__call__", "self img_list", _in_turn, _THREADS),
-        patch(system, "TextSystem.__call__", "self img ...", _as_one_call, "one step for each page"),
+        patch(system, "TextSystem.__call__", "self img ...", _read_page, "one step for each page"),
     ]
 
 
 _PATCHES_OF_SCRIPTS = _model_patches("__main__", "__main__", "__main__", "__main__", optional=True)
 PATCHES = [
-    *(
-        Patch(module, "PaddleOCR.ocr", "self img ...", _ocr, "file names", when_on("enable"), optional=True)
-        for module in ("paddleocr.paddleocr", "paddleocr")  # the second is its name in a checkout
-    ),
-    Patch("ppocr.utils.utility", "check_and_read", "img_path", _check_and_read, "file names", when_on("enable")),
     *(
         Patch(f"{package}{module}", f"{name}.__call__", "self ...", _in_turn, _THREADS, when_on("enable"))
         for module, name in _OTHER_MODELS.items()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .integrations.frameworks.paddle.protect import protect as protect
     from .masks import RleMasks as RleMasks
     from .masks import paste_masks_rle as paste_masks_rle
+    from .runtime.metrics import metrics as metrics
     from .runtime.service import last_call as last_call
     from .scan import scan_dataset as scan_dataset
 
@@ -33,6 +34,7 @@ _HOMES = {
     "disable": ".integrations",
     "enable": ".integrations",
     "last_call": ".runtime.service",
+    "metrics": ".runtime.metrics",
     "paste_masks_rle": ".masks",
     "protect": ".integrations.frameworks.paddle.protect",
     "scan_dataset": ".scan",

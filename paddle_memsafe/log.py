@@ -1,15 +1,20 @@
-"""The package's log. Every line goes to standard error and starts with `[memsafe]`."""
+"""The package's log. Every line starts with `[memsafe]`, and goes to the application's logging or to standard error."""
 
 from __future__ import annotations
 
 import logging
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import TextIO
 
 from .masking import masked
 
 __all__ = ["Notices", "is_on_screen", "log", "printable", "warn_once"]
+
+# Importing Paddle can put a handler with this format on the root logger. The application has not asked for it.
+_FORMAT_OF_PADDLE = "[%(asctime)-15s] [%(levelname)8s] %(filename)s:%(lineno)s - %(message)s"
 
 
 def printable(text: str) -> str:
@@ -25,16 +30,38 @@ def is_on_screen(stream: TextIO | None) -> bool:
         return False
 
 
-class _Stderr(logging.Handler):
-    """Looks up `sys.stderr` at each line, since trainers and notebooks replace it."""
+class _Logger(logging.Logger):
+    # `dictConfig` and `fileConfig` by default disable each logger that they do not name. A level still silences this one.
+    disabled = property(lambda self: False, lambda self, value: None)  # type: ignore[assignment]
 
-    def emit(self, record: logging.LogRecord) -> None:
+    def callHandlers(self, record: logging.LogRecord) -> None:
+        """The application's handlers get the line. It is printed here only if none of them shows it."""
         level = "" if record.levelno < logging.WARNING else f"{record.levelname.lower()}: "
-        text = record.getMessage() if is_on_screen(sys.stderr) else masked(record.getMessage())
-        try:
-            print(f"[memsafe] {level}{printable(text)}", file=sys.stderr, flush=True)
-        except (OSError, ValueError):  # a full disk or a closed pipe must not end the run
-            return
+        text = record.getMessage()
+        record.msg, record.args = f"[memsafe] {level}{printable(masked(text))}", ()
+        vars(record).pop("once", None)  # it may hold the message, secrets and all
+        is_shown = False
+        for handler in self._handlers_of_application():
+            if record.levelno >= handler.level and handler.handle(record):
+                is_shown |= _shows(handler)
+        if not is_shown:
+            line = f"[memsafe] {level}{printable(text)}" if is_on_screen(sys.stderr) else record.msg
+            with suppress(OSError, ValueError):  # a full disk or a closed pipe must not end the run
+                print(line, file=sys.stderr, flush=True)
+
+    def _handlers_of_application(self) -> Iterator[logging.Handler]:
+        for handler in [*self.handlers, *(logging.root.handlers if self.propagate else ())]:
+            if getattr(handler.formatter, "_fmt", None) != _FORMAT_OF_PADDLE:
+                yield handler
+
+
+def _shows(handler: logging.Handler) -> bool:
+    """False for a file. A handler of another kind, such as a queue's, may well end on the console."""
+    if not isinstance(handler, logging.StreamHandler):
+        return not isinstance(handler, logging.NullHandler)
+    with suppress(AttributeError, OSError, ValueError):
+        return handler.stream in (sys.stderr, sys.stdout) or handler.stream.fileno() in (1, 2)
+    return False
 
 
 class Notices(logging.Filter):
@@ -64,7 +91,6 @@ def warn_once(message: str, key: str | None = None) -> None:
 
 
 log = logging.getLogger("paddle_memsafe")
-log.addHandler(_Stderr())
-log.setLevel(logging.INFO)
-log.propagate = False
+log.__class__ = _Logger  # the application may have made and configured this logger already
+log.setLevel(log.level or logging.INFO)
 Notices().attach()  # for functions such as `paste_masks_rle`, which work without a runtime

@@ -48,7 +48,10 @@ def explain_shortage(evidence: Evidence) -> Finding:
     shortage = evidence.shortage
     cause, reason, fix, suspects = next(verdict for rule in _RULES if (verdict := rule(evidence)))
     message = f"{'GPU' if shortage.device == DeviceKind.GPU else 'Host'} memory "
-    message += "ran out" if shortage.refusal is None else "would have gone over the budget"
+    if cause is Cause.OVERLOAD:
+        message += "was in use by other calls"
+    else:
+        message += "ran out" if shortage.refusal is None else "would have gone over the budget"
     message += f" during {evidence.phase}" if evidence.phase else ""
     message += f", on input {'x'.join(map(str, evidence.shape))}" if evidence.shape else ""
     if shortage.requested and shortage.refusal is None:  # a guard's own message gives the sizes
@@ -86,12 +89,24 @@ def _refusal(evidence: Evidence) -> Verdict | None:
     refusal, text = evidence.shortage.refusal, evidence.shortage.refusal_text.strip().rstrip(".")
     if refusal is None:
         return None
+    if refusal == Refusal.BUSY:
+        reason = f"{text}. The service is overloaded; this says nothing against the input."
+        fix = choices(
+            "Have the client try again later, as after HTTP 503.",
+            "Send fewer requests at once, or give the service more memory or another machine.",
+            "Or let calls queue for longer: raise the setting wait, or leave it out for no limit.",
+        )
+        return Verdict(Cause.OVERLOAD, reason, fix)
     if refusal == Refusal.DENSE_MASKS:
         fix = with_guard(evidence, Protection.MASKS) or "Read the masks one at a time, or as RLEs from their `rles`."
         return Verdict(Cause.MASK_PASTE, "The dense masks that were asked for do not fit.", fix)
     if refusal == Refusal.NOT_ALLOWED:
         return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", with_setting(evidence, "oversize", "auto"))
     lifted = with_setting(evidence, "budget", "auto")
+    if refusal == Refusal.UPLOAD:
+        is_automatic = evidence.setup and evidence.setup.settings.get("budget") == "auto"
+        more = "Give the process more host memory." if is_automatic else f"If you set the budget, lift it: {lifted}"
+        return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", choices("Scale the file down before it is sent.", more))
     if evidence.setup and evidence.setup.settings.get("budget") == "auto":
         fix = choices("Free some memory, or lift a budget that you gave to protect().", smaller_input(evidence))
         return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", fix)

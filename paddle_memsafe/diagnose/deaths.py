@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from ..findings import Finding
 from ..records.lines import Step
-from ..sizes import format_bytes
+from ..records.reader import Record
+from ..sizes import counted, format_bytes
 from ..terms import Cause, Code, SampleName, Series, Severity
 from .advice import choices, find_outliers, offer, restart_by_itself, without_shared_memory
 from .evidence import Evidence
@@ -17,6 +18,7 @@ from .suspects import rank_suspects
 from .system_tools import how_it_ended, more_host_memory
 
 __all__ = [
+    "in_worker",
     "last_moments",
     "process_killed",
     "process_vanished",
@@ -131,6 +133,20 @@ def process_vanished(
     )
     cause = Cause.LEAK if leak and is_full is not False else Cause.PROCESS_KILLED
     return replace(finding, fix=fix, details={**finding.details, "cause": cause, "points_to_memory": bool(is_full)})
+
+
+def in_worker(death: Finding, record: Record) -> Finding:
+    """The same, with what a service's record says of the calls that were lost. Any other record adds nothing."""
+    if not record.header.service:
+        return death
+    step = record.last_step
+    names = [*record.other_samples(), *(step.samples if step else ())]
+    if not step:
+        lost = "No call had reached a model."
+    else:
+        lost = f"It had {counted(max(1, len(record.open_calls)), 'call')} in progress"
+        lost += f", on {', '.join(map(str, names))}." if names else "."
+    return replace(death, message=f"{death.message} It was process {record.header.pid} of a service. {lost}")
 
 
 def last_moments(

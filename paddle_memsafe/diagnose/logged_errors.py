@@ -33,7 +33,11 @@ def logged_shortage_places(text: str) -> list[int]:
 
 def _refused(message: str) -> Shortage:
     refusal = Refusal.NOTHING_FITS
-    if "dense masks" in message:
+    if "memsafe.wait" in message:
+        refusal = Refusal.BUSY
+    elif "before any network runs" in message:
+        refusal = Refusal.UPLOAD
+    elif "dense masks" in message:
         refusal = Refusal.DENSE_MASKS
     elif "memsafe.oversize" in message:
         refusal = Refusal.NOT_ALLOWED

@@ -16,12 +16,12 @@ import psutil
 from ..errors import MemSafeError
 from ..findings import Finding, leak_on
 from ..records.lines import Header
-from ..records.reader import Record, read_header, read_record
+from ..records.reader import Record, end_state, read_header, read_record
 from ..terms import Code, DeviceKind, RunState, Series, Severity
-from .deaths import process_vanished
+from .deaths import in_worker, process_vanished
 from .evidence import Evidence
 
-__all__ = ["Run", "evidence_of_record", "load_attempts", "load_run", "logged_record"]
+__all__ = ["Run", "evidence_of_record", "has_gone", "load_attempts", "load_run", "logged_record"]
 
 _SILENCE = 120  # seconds without a line, after which a process on another machine is taken for dead
 _START_TIME_ERROR = 2  # seconds by which the start time of a process can be off
@@ -32,9 +32,14 @@ _MAX_MISSING_NAMED = 64
 @dataclass(frozen=True)
 class Run:
     ranks: list[Record]
+    """Those of a training, or the workers of a service."""
     other_files: int
     notes: list[Finding]
     missing_ranks: list[int] = field(default_factory=list)
+
+    @property
+    def has_workers(self) -> bool:
+        return len(self.ranks) > 1 and bool(self.ranks[0].header.service)
 
     @property
     def findings(self) -> list[Finding]:
@@ -44,10 +49,11 @@ class Run:
     def worst(self) -> Record:
         """The rank with an error, else with a warning, else with the highest peak."""
 
-        def badness(rank: Record) -> tuple[bool, bool, int]:
+        def badness(rank: Record) -> tuple[bool, bool, bool, int]:
             severities = {finding.severity for finding in rank.findings}
             peak = rank.peak(Series.GPU) or rank.peak(Series.RSS) or 0
-            return Severity.ERROR in severities, Severity.WARNING in severities, peak
+            is_lost = self.has_workers and rank.state is RunState.KILLED
+            return is_lost, Severity.ERROR in severities, Severity.WARNING in severities, peak
 
         return max(self.ranks, key=badness)
 
@@ -71,7 +77,8 @@ def load_attempts(location: Path) -> list[Run]:
         try:
             headers[path] = read_header(path)
         except MemSafeError as error:
-            refusals.append(str(error))
+            if os.path.lexists(path):  # a service may have just pruned it
+                refusals.append(str(error))
     if not location.is_dir():
         headers[location], chosen, refusals = read_header(location), location, []
     elif not headers:
@@ -93,6 +100,8 @@ def _one_of_each_attempt(chosen: Path, headers: dict[Path, Header]) -> list[Path
 
 
 def _load_launch(chosen: Path, headers: dict[Path, Header]) -> Run:
+    if headers[chosen].service:
+        return _load_service(chosen, headers)
     ranks = _ranks_of_launch(chosen, headers)
     for rank in ranks:
         _decide_if_killed(rank)
@@ -105,6 +114,20 @@ def _load_launch(chosen: Path, headers: dict[Path, Header]) -> Run:
         fix = "Copy the records of the other machines into this folder. If a rank died as it started, read its log."
         notes.append(Finding(Code.BAD_RECORD, Severity.WARNING, message, fix))
     return Run(ranks, 0, notes, missing)
+
+
+def _load_service(chosen: Path, headers: dict[Path, Header]) -> Run:
+    """The latest file of each worker, which repeats the findings of its earlier ones. The oldest worker comes first."""
+    by_time = sorted(headers, key=lambda path: headers[path].time)
+    latest = {
+        (headers[path].pid, headers[path].pid_started): path
+        for path in [*by_time, chosen]
+        if headers[path].service == headers[chosen].service
+    }
+    workers = [read_record(path) for path in latest.values() if path == chosen or path.exists()]
+    for worker in workers:
+        _decide_if_killed(worker)
+    return Run(workers, 0, [])
 
 
 def logged_record(path: str, log_folder: Path) -> Record | None:
@@ -158,11 +181,14 @@ def _ran_together(one: Record, other: Record) -> bool:
 def _decide_if_killed(rank: Record) -> None:
     """A record with no end belongs to a process that is still running, or that was killed with nobody watching."""
     if rank.state is RunState.RUNNING and not _is_alive(rank):
+        if rank.header.service and (state := end_state(rank.path)):  # it has ended since its record was read
+            rank.state = state
+            return
         rank.state = RunState.KILLED
         leak = leak_on(DeviceKind.CPU, rank.findings)
         evidence = evidence_of_record(rank)
         finding = process_vanished(evidence, rank.last_step, rank.last_sizes(), leak, rank.header.supervised)
-        rank.add_finding(finding.for_command(evidence.words, evidence.shell), rank.seconds)
+        rank.add_finding(in_worker(finding, rank).for_command(evidence.words, evidence.shell), rank.seconds)
 
 
 def evidence_of_record(rank: Record) -> Evidence:
@@ -174,9 +200,16 @@ def _is_alive(rank: Record) -> bool:
     header = rank.header
     if header.host != socket.gethostname():
         return time.time() - header.time - rank.seconds < _SILENCE
+    return not has_gone(header)
+
+
+def has_gone(header: Header) -> bool:
+    """Whether the process is known to have ended. Of another machine's, that is not known."""
+    if header.host != socket.gethostname():
+        return False
     try:
         process = psutil.Process(int(header.pid))
         is_same_process = abs(process.create_time() - header.pid_started) < _START_TIME_ERROR
-        return is_same_process and process.status() != psutil.STATUS_ZOMBIE
+        return not is_same_process or process.status() == psutil.STATUS_ZOMBIE
     except (psutil.Error, OverflowError):
-        return False
+        return True

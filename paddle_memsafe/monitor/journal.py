@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..terms import Code, RunState
 __all__ = ["Journal", "append_to_record"]
 
 _MAX_SPIKES = 20
-_MAX_FINDINGS = 100  # that are carried into a new file
+_MAX_FINDINGS = 20  # of each code, that are carried into a new file
 
 
 def append_to_record(path: Path, line: Line) -> None:
@@ -28,11 +29,23 @@ def append_to_record(path: Path, line: Line) -> None:
         writer.close()
 
 
+def _latest_of_each_code(findings: Sequence[Finding]) -> list[Finding]:
+    left = Counter(finding.code for finding in findings)
+    kept = []
+    for finding in findings:
+        if left[finding.code] <= _MAX_FINDINGS:
+            kept.append(finding)
+        left[finding.code] -= 1
+    return kept
+
+
 class Journal:
     """Lines that are added before `open` wait for it."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self.findings: list[Finding] = []
+        self.counts: dict[str, int] = {}
+        """How many findings have been made, by code."""
         self.writer: RecordWriter | None = None
         self._command = command
         self._earlier_file: Path | None = None
@@ -55,7 +68,7 @@ class Journal:
         writer = RecordWriter.create(str(old.path.parent), header)
         if self._setup:
             writer.add(self._setup)
-        self.findings = self.findings[-_MAX_FINDINGS:]
+        self.findings = _latest_of_each_code(self.findings)
         for finding in self.findings:
             writer.add(Found(finding))
         self._unwritten_guards.update(self._guards)
@@ -79,6 +92,7 @@ class Journal:
             return
         finding = finding.for_command(self._command)
         self.findings = with_finding(self.findings, finding)
+        self.counts[finding.code] = self.counts.get(finding.code, 0) + ("withdrawn" not in finding.details)
         self.add(Found(finding))
         if not already_logged:
             log_finding(finding)

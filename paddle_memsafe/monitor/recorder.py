@@ -80,6 +80,7 @@ class Recorder:
         loaders: Loaders,
         describe: Callable[[], Setup],
         max_file_bytes: int | None = None,
+        service: str = "",
     ) -> None:
         self.describe = describe
         """Gives the settings and the guards that are in place now."""
@@ -93,6 +94,7 @@ class Recorder:
         """What loaders sent before this time is not for this record."""
         self.log_dir = log_dir
         self._source = source
+        self._service = service
         self._loaders = loaders
         self._pid = os.getpid()
         self._thread: threading.Thread | None = None
@@ -115,6 +117,11 @@ class Recorder:
     @property
     def current_step(self) -> Step | None:
         return self._step
+
+    @property
+    def sizes(self) -> Sizes:
+        """As the last step began or ended."""
+        return self._steps.baseline if self.journal.writer else {}
 
     @never_raises
     def start(self) -> None:
@@ -224,7 +231,7 @@ class Recorder:
         self._slowdowns = SlowdownWatch(self._system, lambda: self._evidence(self._step))
         self._find_cards()
         self._channel = Channel.shared()
-        header = Header.of(psutil.Process(), self._source, time.time(), sys.argv)
+        header = Header.of(psutil.Process(), self._source, time.time(), sys.argv, self._service)
         writer = self.journal.open(self.log_dir, header)
         self._channel.send(RecordStarted(self._pid, str(writer.path)))
         if writer.working:
@@ -273,7 +280,7 @@ class Recorder:
     def _begin_new_file_if_full(self) -> None:
         writer = self.journal.writer
         if writer and self._max_file_bytes and writer.size >= self._max_file_bytes:
-            header = Header.of(psutil.Process(), self._source, time.time(), sys.argv)
+            header = Header.of(psutil.Process(), self._source, time.time(), sys.argv, self._service)
             self._channel.send(RecordStarted(self._pid, str(self.journal.continue_in_new_file(header).path)))
 
     def _at_exit(self) -> None:

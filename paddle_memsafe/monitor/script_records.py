@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..diagnose.crash_codes import Crash, crash_of
+from ..errors import MemSafeError
 from ..findings import Finding
 from ..records.lines import Found
-from ..records.reader import end_state
+from ..records.reader import end_state, read_header
 from ..terms import RunState
 from .journal import append_to_record
 
@@ -49,19 +51,39 @@ class ScriptRecords:
         self.paths: dict[int, Path] = {}
         """By pid, the latest record that each process has begun. The newest comes last."""
         self._reported_states: dict[int, RunState] = {}
+        self.workers: set[int] = set()
+        """The processes of a service that were alive when last seen."""
+        self._settled: set[int] = set()
         self._unfiled: list[tuple[int, Finding]] = []
 
     def started(self, pid: int, path: Path) -> None:
         self.paths.pop(pid, None)
         self.paths[pid] = path
+        self._settled.discard(pid)
         self._reported_states.pop(pid, None)
+        with suppress(MemSafeError):
+            if read_header(path).service:
+                self.workers.add(pid)
 
     def ended(self, pid: int, state: RunState) -> None:
         self._reported_states[pid] = state
 
+    def settle(self, pid: int) -> None:
+        """A worker has gone, and its record is complete. The newest record stays known, for `path_for`."""
+        self.workers.discard(pid)
+        self._settled.add(pid)
+        for old in self._settled.intersection(list(self.paths)[:-1]):
+            del self.paths[old]
+            self._reported_states.pop(old, None)
+            self._settled.remove(old)
+
+    def end_state(self, pid: int) -> RunState | None:
+        """How its loop ended; None if it never did."""
+        return end_state(self.paths[pid]) or self._reported_states.get(pid)
+
     def end_states(self) -> dict[int, RunState | None]:
-        """By pid, how its loop ended; None if it never did."""
-        return {pid: end_state(path) or self._reported_states.get(pid) for pid, path in self.paths.items()}
+        """By pid, without the workers that are settled."""
+        return {pid: self.end_state(pid) for pid in self.paths if pid not in self._settled}
 
     def path_for(self, pid: int) -> Path:
         """The record of that process, else the newest one, which is the one that `report` shows."""

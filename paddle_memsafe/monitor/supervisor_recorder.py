@@ -18,7 +18,7 @@ from ..diagnose.causes import Evidence, explain_shortage
 from ..diagnose.commands import RunCommand
 from ..diagnose.crash_codes import CTRL_C_STATUS
 from ..diagnose.crashes import process_crashed
-from ..diagnose.deaths import process_killed, worker_killed
+from ..diagnose.deaths import in_worker, process_killed, worker_killed
 from ..diagnose.spikes import spike_finding
 from ..errors import MemSafeError
 from ..findings import Finding, leak_on, log_finding
@@ -85,12 +85,24 @@ class SupervisorRecorder:
 
     def tick(self) -> None:
         never_raises(self._read_messages)()
+        never_raises(self._check_workers)()
         never_raises(self._watch)()
 
     def finish(self, status: int, killed_by: int, asked_to_stop: bool) -> None:
         """`killed_by` is the signal that ended the script, or 0. `asked_to_stop`: the supervisor passed one on."""
         ending = ScriptExit(status, killed_by, asked_to_stop or killed_by in _STOP_SIGNALS or status == CTRL_C_STATUS)
         self._system.failsafe.call("post-mortem", lambda: self._finish(ending))
+
+    def _check_workers(self) -> None:
+        """A service outlives its workers. Once it is being stopped, a kill could not be told from that stop."""
+        records = self._script_records
+        gone = [pid for pid in records.workers if pid != self._script.pid and not _still_runs(pid)]
+        for pid in gone if _still_runs(self._script.pid) else ():
+            path = records.paths[pid]
+            if records.end_state(pid) is None and path.exists():
+                self._explain_death(path, None)
+                append_to_record(path, End(RunState.KILLED))
+            records.settle(pid)
 
     def _watch(self) -> None:
         if self._script_records.paths or not self._is_wanted or not self._sample():
@@ -212,8 +224,8 @@ class SupervisorRecorder:
         # When one rank fails, its launcher ends the others.
         a_rank_failed = RunState.FAILED in states.values() or bool(self._out_of_memory_pids and ending.status)
         others_were_stopped = ending.was_stopped or (a_rank_failed and not oom_kills)
-        for pid, path in self._script_records.paths.items():
-            state = states[pid]
+        for pid, state in list(states.items()):
+            path = self._script_records.paths[pid]
             if state is None and pid != script and _still_runs(pid):  # it will end its own record
                 continue
             # The Python of a virtual environment on Windows only starts the real one, and passes its status on.
@@ -228,7 +240,7 @@ class SupervisorRecorder:
             if state is not end_state(path):
                 append_to_record(path, End(state))
             states[pid] = state
-        if ending.status and set(states.values()) == {RunState.FINISHED}:
+        if ending.status and set(states.values()) <= {RunState.FINISHED}:
             path = self._script_records.path_for(script)
             if ending.is_sudden:
                 self._explain_death(path, ending)
@@ -244,8 +256,9 @@ class SupervisorRecorder:
             step, sizes, leak = record.last_step, record.last_sizes(), leak_on(DeviceKind.CPU, record.findings)
             evidence = self._evidence(record.header.source, step, record.setup)
         except MemSafeError:  # the record could not be written
-            step, sizes, leak, evidence = None, {}, None, self._evidence()
+            record, step, sizes, leak, evidence = None, None, {}, None, self._evidence()
         finding = self._death(ending, evidence, step, sizes, leak).for_command(self._command.words)
+        finding = in_worker(finding, record) if record else finding
         log_finding(finding)
         append_to_record(path, Found(finding))
 

@@ -22,6 +22,7 @@ __all__ = [
     "COMMAND_VARIABLE",
     "SUPERVISOR",
     "TOOL",
+    "Done",
     "End",
     "Found",
     "Header",
@@ -51,6 +52,7 @@ class LineType(Term):
     SETUP = "setup"
     STEP = "step"
     PAUSE = "pause"
+    DONE = "done"
     TICK = "tick"
     FINDING = "finding"
     GUARD = "guard"
@@ -82,9 +84,13 @@ class Header:
     run_id: str = ""
     """The same for all attempts of one `run --restarts`. Empty without that flag."""
     attempt: int = 1
+    service: str = ""
+    """The same for all workers of one service. Empty for anything that is not a deployed model."""
 
     @classmethod
-    def of(cls, process: psutil.Process, source: str, started: float, command: Sequence[str]) -> Header:
+    def of(
+        cls, process: psutil.Process, source: str, started: float, command: Sequence[str], service: str = ""
+    ) -> Header:
         """The rank is read from the variables that Paddle's launcher sets, or else PyTorch's."""
         is_paddle = "PADDLE_TRAINER_ID" in os.environ or "TORCHELASTIC_RUN_ID" not in os.environ
         rank, ranks, *address = (os.environ.get(name, "") for name in (_PADDLE_LAUNCH if is_paddle else _TORCH_LAUNCH))
@@ -104,6 +110,7 @@ class Header:
             supervised=source == SUPERVISOR or COMMAND_VARIABLE in os.environ,
             run_id=run_id,
             attempt=int(attempt or 1),
+            service=service,
         )
 
     def to_json(self) -> dict[str, Any]:
@@ -212,6 +219,17 @@ class Pause:
 
 
 @dataclass(frozen=True)
+class Done:
+    """A call of a service has ended, while other threads are still in theirs."""
+
+    TYPE: ClassVar = LineType.DONE
+    step: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {"step": self.step}
+
+
+@dataclass(frozen=True)
 class Tick:
     """A reading of the process and its surroundings, taken by the clock and not at a step."""
 
@@ -301,4 +319,4 @@ class Resume:
         return {}
 
 
-Line = Union[Setup, Pause, Tick, Found, GuardUse, End, Resume]
+Line = Union[Setup, Pause, Done, Tick, Found, GuardUse, End, Resume]

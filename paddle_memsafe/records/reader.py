@@ -14,10 +14,10 @@ from ..errors import MemSafeError
 from ..findings import FORMAT, Finding, with_finding
 from ..shell import Shell
 from ..sizes import counted
-from ..terms import Code, Container, RunState, Series, Severity
+from ..terms import Code, Container, RunState, SampleName, Series, Severity
 from .lines import TOOL, End, GuardUse, Header, LineType, Setup, Step
 
-__all__ = ["Record", "end_state", "ends_with_error", "read_header", "read_record"]
+__all__ = ["Record", "end_state", "ends_with_error", "kinds_of_finding", "read_header", "read_record"]
 
 _Json = dict[str, Any]
 _BLOCK_BYTES = 1 << 20  # also the longest line that is read
@@ -46,6 +46,8 @@ class Record:
     """None if the record does not say, as when `run` wrote it from outside the script."""
     last_step: Step | None = None
     """The step that was running when the record ends."""
+    open_calls: dict[int, _Json] = field(default_factory=dict)
+    """In a service, the lines of the steps that had not ended, by their number. The latest is `last_step`."""
     error: str | None = None
     """The exception that ended its last loop."""
     incomplete: bool = False
@@ -57,8 +59,14 @@ class Record:
     def last_sizes(self) -> dict[Series, int]:
         return {series: int(rows[-1, 1]) for series, rows in self.series.items()}
 
+    def other_samples(self) -> list[SampleName]:
+        """What other threads of a service were reading beside `last_step`."""
+        return [name for line in list(self.open_calls.values())[:-1] for name in line.get("samples") or ()]
+
     def add_finding(self, finding: Finding, seconds: float) -> None:
         finding = replace(finding, details={**finding.details, "t": seconds, "rank": self.header.rank})
+        if self.header.service:
+            finding = replace(finding, details={**finding.details, "worker": self.header.pid})
         if finding.code == Code.LEAK:
             self.findings = with_finding(self.findings, finding)
         else:
@@ -91,6 +99,7 @@ def read_header(path: Path) -> Header:
         supervised=bool(line.get("supervised")),
         run_id=str(line.get("run_id") or ""),
         attempt=line["attempt"] if isinstance(line.get("attempt"), int) else 1,
+        service=str(line.get("service") or ""),
         **numbers,
     )
 
@@ -133,9 +142,17 @@ def ends_with_error(path: Path) -> bool:
     return any(line.get("severity") == Severity.ERROR for line in _last_lines(path))
 
 
+def kinds_of_finding(path: Path) -> set[str]:
+    """The code of each finding in a record, and its cause if it has one. Raises OSError."""
+    with path.open("rb") as file:
+        lines = [_parse(text) or {} for text in file if text.startswith(b'{"type":"finding"')]
+    return {str(line[key]) for line in lines for key in ("code", "cause") if key in line}
+
+
 def _add_lines(record: Record, lines: list[_Json], columns: dict[Series, list[np.ndarray]]) -> None:
     steps, ticks = [], []
     last_step = None
+    is_service = bool(record.header.service)
     step_type = LineType.STEP.value  # looked up once, for speed
     for line in lines:
         kind = line.get("type")
@@ -148,11 +165,17 @@ def _add_lines(record: Record, lines: list[_Json], columns: dict[Series, list[np
                     raise TypeError("phase must be text")
                 record.phases.append((_seconds(line), phase))
             record.state = RunState.RUNNING
+            if is_service:
+                record.open_calls[line["step"]] = line
+        elif kind == LineType.DONE:
+            record.open_calls.pop(line["step"], None)
+            last_step, record.last_step = next(reversed(record.open_calls.values()), None), None
         elif kind == LineType.TICK:
             ticks.append(line)
         elif kind == LineType.PAUSE:
             steps.append(line)
             last_step = record.last_step = None
+            record.open_calls.clear()
         elif kind == LineType.SETUP:
             record.setup = Setup.from_json(line)
         elif kind == LineType.RESUME:

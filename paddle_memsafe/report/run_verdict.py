@@ -10,6 +10,7 @@ from ..findings import worst_first
 from ..records.lines import SUPERVISOR
 from ..sizes import counted
 from ..terms import Code, Phase, RunState, Series, Severity
+from .workers import name_of, state_of_workers
 
 __all__ = ["verdict_of"]
 
@@ -25,7 +26,7 @@ _SECONDS_TO_SEE_A_LEAK = 240  # from outside it skips a minute of start-up, then
 
 def verdict_of(run: Run) -> str:
     worst = run.worst
-    sentences = [f"The run {_ENDINGS[worst.state]}."]
+    sentences = [state_of_workers(run) if run.has_workers else f"The run {_ENDINGS[worst.state]}."]
     problems = [finding.code for finding in worst_first(run.findings) if finding.severity != Severity.INFO]
     if problems:
         sentences.append(f"Found: {', '.join(dict.fromkeys(problems))}.")
@@ -38,7 +39,9 @@ def verdict_of(run: Run) -> str:
         sentences.append("No memory reading was recorded.")
     if gaps:
         sentences.append(f"Not covered: {'; '.join(gaps)}.")
-    if len(run.ranks) > 1:
+    if run.has_workers:
+        sentences.append(f"Worst: {name_of(worst)}.")
+    elif len(run.ranks) > 1:
         sentences.append(f"Worst rank: {worst.header.rank}.")
     return " ".join(sentences)
 
@@ -47,7 +50,7 @@ def _unexplained_failures(run: Run) -> list[str]:
     sentences = []
     for rank in run.ranks:
         if rank.state is RunState.FAILED:
-            subject = f"Rank {rank.header.rank}" if len(run.ranks) > 1 else "It"
+            subject = name_of(rank).capitalize() if len(run.ranks) > 1 else "It"
             if rank.error:
                 sentences.append(f"{subject} raised {rank.error.partition(':')[0]}.")
             else:
@@ -73,6 +76,8 @@ def _covered(run: Run) -> str | None:
 
 def _gaps(run: Run) -> list[str]:
     gaps = [f"rank {', '.join(map(str, run.missing_ranks))}, whose record is missing"] if run.missing_ranks else []
+    if run.has_workers:
+        gaps.append("workers that made no call, and old ones whose records were pruned")
     if any(rank.incomplete for rank in run.ranks):
         gaps.append("the time after the record could no longer be written")
     if not any(rank.steps for rank in run.ranks):

@@ -15,6 +15,7 @@ from ..sizes import counted, format_bytes
 from ..terms import Guard, Protection, Series
 from .page import Chart, Page
 from .run_verdict import verdict_of
+from .workers import name_of
 
 __all__ = ["run_page"]
 
@@ -68,7 +69,7 @@ def run_page(run: Run) -> Page:
     ]
     facts += _setup_facts(worst.setup)
     for rank in run.ranks:
-        prefix = f"Rank {rank.header.rank} " if several else ""
+        prefix = f"{name_of(rank)} " if several else ""
         steps = "".join(f", {counted(count, f'{phase} step')}" for phase, count in rank.steps.items())
         facts.append(((prefix + "run").capitalize(), f"{rank.state}; {duration(rank.seconds)}{steps}"))
         facts.append(((prefix + "peak").capitalize(), _peaks(rank)))
@@ -137,7 +138,7 @@ def _charts(rank: Record, several: bool) -> list[Chart]:
             limit_key, labels = Series.RLIMIT, {key: label for key, label in labels.items() if key != Series.HOST_USED}
         lines = {label: rank.series[key] / (seconds, 1) for key, label in labels.items() if rank.peak(key)}
         limit = rank.peak(limit_key)
-        title += f", rank {rank.header.rank}" if several else ""
+        title += f", {name_of(rank)}" if several else ""
         charts.append(Chart(title, unit, lines, ("limit", limit) if limit else None, phases, marks))
     return charts
 
@@ -145,6 +146,7 @@ def _charts(rank: Record, several: bool) -> list[Chart]:
 def _summary(rank: Record) -> dict[str, Any]:
     return {
         "rank": rank.header.rank,
+        **({"worker": rank.header.pid} if rank.header.service else {}),
         "file": str(rank.path),
         "state": rank.state,
         "seconds": rank.seconds,

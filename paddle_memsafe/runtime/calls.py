@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-__all__ = ["CallSummary"]
+from ..errors import BudgetError
+from ..terms import Term
+
+__all__ = ["CallOutcome", "CallSummary"]
 
 
 @dataclass(frozen=True)
@@ -27,3 +30,16 @@ class CallSummary:
             max(self.peak, later.peak),
             self.waited + later.waited,
         )
+
+
+class CallOutcome(Term):
+    EXACT = "exact"
+    INEXACT = "inexact"
+    REFUSED = "refused"
+    FAILED = "failed"
+
+    @classmethod
+    def of(cls, summary: CallSummary, error: BaseException | None) -> CallOutcome:
+        if error is not None:
+            return cls.REFUSED if isinstance(error, BudgetError) else cls.FAILED
+        return cls.EXACT if summary.exact else cls.INEXACT

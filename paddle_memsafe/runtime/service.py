@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,20 +12,15 @@ from typing import TypeVar
 from ..monitor.channel import Channel
 from ..monitor.command import run_command
 from ..monitor.failsafe import never_raises
-from ..monitor.messages import GuardedCodeLoaded, Origin
-from ..monitor.recorder import Recorder
+from ..monitor.messages import GuardedCodeLoaded
 from ..probes.process import OwnMemory, peak_rss
 from ..records.lines import Step
-from ..sizes import MIB
-from ..terms import Phase, SampleName
+from ..terms import SampleName
 from .calls import CallSummary
 from .core import current, settings
-from .exits import SuddenExits
-from .setup import setup_of
+from .service_recording import ServiceRecording
 
 __all__ = ["Service", "ServiceCall", "last_call", "service"]
-
-MAX_RECORD_BYTES = 16 * MIB  # about 70,000 calls
 
 _Result = TypeVar("_Result")
 
@@ -65,15 +59,25 @@ class _Calls(threading.local):
     last: CallSummary | None = None
 
 
+class _Process:
+    """What a forked worker must not share with its parent."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.memory = OwnMemory()
+        self.recording = ServiceRecording()
+        self.forks: dict[int, _Process] = {}
+
+
 class Service:
     def __init__(self) -> None:
         self._calls = _Calls()
-        self._pid = 0
-        self._lock = threading.Lock()
-        self._recorder: Recorder | None = None
-        self._running = 0
-        self._memory: tuple[int, OwnMemory] | None = None
-        current().cleanup.callback(self._stop)
+        self._process = _Process()
+        current().cleanup.callback(lambda: self.recording.stop())
+
+    @property
+    def recording(self) -> ServiceRecording:
+        return self._own().recording
 
     @property
     def open_call(self) -> ServiceCall | None:
@@ -104,11 +108,21 @@ class Service:
     def note_memory(self) -> None:
         """Count what the process holds now towards the open call's peak. Call it before a model's tensors are freed."""
         if call := self._calls.open:
-            call.peak = max(call.peak, self._own_memory().rss())
+            call.peak = max(call.peak, self._own().memory.rss())
 
     @property
     def last_call(self) -> CallSummary | None:
         return self._calls.last
+
+    def begin_page(self, name: SampleName | None) -> None:
+        """The open call goes on to another page, which is a step of its own. Outside a call, as `note_file`."""
+        call = self._calls.open
+        if call is None:
+            self._calls.next_sample = name
+        elif name is not None and name != call.sample:
+            if call.step:
+                self.recording.end(call.step)
+            call.sample, call.step = name, None
 
     @contextmanager
     def call(self) -> Iterator[ServiceCall]:
@@ -137,7 +151,16 @@ class Service:
 
     @contextmanager
     def _whole(self) -> Iterator[_Whole]:
-        yield _Whole()
+        whole = _Whole()
+        try:
+            yield whole
+        except GeneratorExit:  # no more results are wanted
+            self.recording.count(whole.summary)
+            raise
+        except BaseException as error:
+            self.recording.count(whole.summary, error)
+            raise
+        self.recording.count(whole.summary)
 
     @contextmanager
     def _part_of(self, whole: _Whole) -> Iterator[ServiceCall]:
@@ -159,7 +182,8 @@ class Service:
             finally:
                 for action in call.releases.values():
                     action()
-                self._end_step(call)
+                if call.step:
+                    self.recording.end(call.step)
 
     @never_raises
     def _take_peak(self, call: ServiceCall, highest_before: int) -> None:
@@ -168,10 +192,12 @@ class Service:
         if (highest := peak_rss()) > highest_before:
             call.peak = max(call.peak, highest)
 
-    def _own_memory(self) -> OwnMemory:
-        if self._memory is None or self._memory[0] != os.getpid():
-            self._memory = os.getpid(), OwnMemory()
-        return self._memory[1]
+    def _own(self) -> _Process:
+        """The first threads of a new worker may ask at the same time, and must get the same answer."""
+        known, pid = self._process, os.getpid()
+        if known.pid != pid:
+            known = self._process = known.forks.setdefault(pid, _Process())
+        return known
 
     def begin_step(self, shape: Sequence[int] | None) -> None:
         """A model is about to run on an input of this shape. The first in a call puts the call in the record."""
@@ -181,50 +207,16 @@ class Service:
         call = self._calls.open
         if call is None or call.step or current().loops.innermost() or not settings().is_on("monitor"):
             return  # a loop around the call has steps of its own
-        if self._pid != os.getpid():  # a forked server process starts a record of its own
-            self._pid, self._lock, self._recorder, self._running = os.getpid(), threading.Lock(), None, 0
-        with self._lock:
-            recorder = self._recorder = self._recorder or self._start()
-            recorder.step(Phase.PREDICT, None, [] if call.sample is None else [call.sample], shape)
-            call.step = recorder.current_step
-            self._running += call.step is not None
-
-    def worker_pids(self) -> list[int]:
-        return []
-
-    def is_fed_by(self, origin: Origin) -> bool:
-        return False
-
-    def _start(self) -> Recorder:
-        runtime = current()
-        describe = functools.partial(setup_of, runtime)
-        recorder = Recorder(settings().log_dir or "memsafe", "inference", self, describe, MAX_RECORD_BYTES)
-        recorder.start()
-        runtime.state(SuddenExits).add(runtime.patcher, recorder)
-        runtime.reporter.default_recorder = recorder
-        for finding in runtime.reporter.take_unrecorded():
-            recorder.report(finding, already_logged=True)
-        return recorder
+        call.step = self.recording.begin(call.sample, shape)
 
     def _explain(self, call: ServiceCall, error: Exception) -> None:
+        self.begin_step(None)
+        if not self.recording.deserves_post_mortem(error):
+            return
         for loop in current().loops.innermost():
             loop.explain(error)
-        self.begin_step(None)
-        if self._recorder and call.step:
-            with self._lock:
-                self._recorder.explain(error, call.step)
-
-    def _end_step(self, call: ServiceCall) -> None:
-        if self._recorder and call.step:
-            with self._lock:
-                self._running -= 1
-                if not self._running:
-                    self._recorder.pause()
-
-    def _stop(self) -> None:
-        recorder, self._recorder = self._recorder, None
-        if recorder:
-            recorder.stop()
+        if call.step:
+            self.recording.explain(error, call.step)
 
 
 def service() -> Service:

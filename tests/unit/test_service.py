@@ -5,7 +5,7 @@ import pytest
 
 from paddle_memsafe import enable, paste_masks_rle, watch
 from paddle_memsafe.masks.stack import LazyMasks
-from paddle_memsafe.runtime import service as service_module
+from paddle_memsafe.runtime import service_recording
 from paddle_memsafe.runtime.service import service
 from tests.support.reports import as_json, lines, only
 from tests.support.threads import in_threads
@@ -59,14 +59,14 @@ def test_a_loop_around_the_calls_keeps_its_own_steps(tmp_path):
 
 
 def test_records_stay_bounded_and_keep_their_findings(tmp_path, monkeypatch):
-    monkeypatch.setattr(service_module, "MAX_RECORD_BYTES", 5000)
+    monkeypatch.setattr(service_recording, "MAX_RECORD_BYTES", 5000)
     enable(log_dir=tmp_path)
     with pytest.raises(MemoryError):
         call("large.png", MemoryError())
     for _ in range(10):
         for _ in range(20):
             call()
-        service()._recorder._begin_new_file_if_full()  # as its thread does every two seconds
+        service().recording.recorder._begin_new_file_if_full()  # as its thread does every two seconds
     assert len(list(tmp_path.iterdir())) == 2
     assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 20_000
     assert only(as_json("report", tmp_path), "oom")["sample"] == "large.png"

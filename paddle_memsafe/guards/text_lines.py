@@ -9,7 +9,7 @@ from __future__ import annotations
 import bisect
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ..log import log
@@ -108,6 +108,8 @@ class LineBatch(Generic[_Result]):
     """`run(lines, width)` recognises those lines together, each padded or squeezed to that width."""
     measure: Callable[[int], int | None]
     """The peak bytes for one blank line of this width, or None."""
+    note_adjustment: Callable[[str, bool], None] = field(default=lambda name, is_exact: None)
+    """Is told what was done to make the batch fit."""
 
 
 class LineGuard:
@@ -146,6 +148,7 @@ class LineGuard:
                 attempts.raise_if_memory_was_ample(len(lines) * self._cost.of(width), self._memory.limit().free)
             if len(lines) == 1:
                 return self._run_narrower(batch, lines, mode, budget, attempts)
+        batch.note_adjustment("split", True)
         middle = len(lines) // 2
         return self._run_part(batch, lines[:middle], mode, budget) + self._run_part(batch, lines[middle:], mode, budget)
 
@@ -186,6 +189,7 @@ class LineGuard:
             width //= 2
         while width >= min(NARROWEST, own_width):
             if success := attempts.run(functools.partial(batch.run, line, width)):
+                batch.note_adjustment("squeezed" if width < own_width else "padded-less", False)
                 if width < own_width:
                     log.warning(
                         f"{problem}. A line of {own_width:,} px was squeezed to {width:,} px, so its text may be wrong"

@@ -165,13 +165,7 @@ def _joined(parts: tuple[np.ndarray, ...]) -> np.ndarray:
 
 def _predict(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     """A pipeline is a generator. The work for each of its results is one call."""
-    results = iter(stock(*args, **kwargs))
-    while True:
-        with service().call():
-            result = next(results, _DONE)
-        if result is _DONE:
-            return
-        yield result
+    yield from service().each_result(stock(*args, **kwargs))
 
 
 def _apply(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:

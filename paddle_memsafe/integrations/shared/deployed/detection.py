@@ -55,6 +55,7 @@ def limited_resize(
             raise allowed.exceeded(f"{problem}, and memsafe.oversize is {mode}", needed, Refusal.NOT_ALLOWED)
         remedy = "set memsafe.oversize=cap to read it at a smaller size"
         raise allowed.exceeded(f"{problem}, which does not fit in memory; {remedy}", needed, Refusal.NOTHING_FITS)
+    service().note_adjustment(Adjustment.CAPPED, is_exact=False)
     log.warning(f"{problem}, which does not fit in memory. It was capped at {limited[1]}x{limited[0]}")
     return limited
 
@@ -79,6 +80,7 @@ def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchab
     predictor.prepare_to_fail(forward.pixels)
     outcome = predictor.guard.run(forward, settings().oversize, settings().budget)
     if outcome.adjustment is not Adjustment.NONE:
+        service().note_adjustment(outcome.adjustment, is_exact=outcome.adjustment is Adjustment.BANDED)
         predictor.release()
     elif forward.pixels > _LARGE_PAGE:
         predictor.clear_tensors()  # post-processing and the recogniser need memory too

@@ -84,7 +84,9 @@ class Predictor:
                 self.clear_tensors()
             self._last_shape = x.shape
             try:
-                return _run_where_onednn_compiles(run_model, x)
+                outputs = _run_where_onednn_compiles(run_model, x)
+                service().note_memory()
+                return outputs
             except Exception as error:
                 if shortage_of(error):
                     self.release()

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from ....guards.text_lines import LineBatch
 from ....runtime import settings
+from ....runtime.service import service
 from .detection import input_name
 from .predictors import Predictor, RunModel
 
@@ -24,5 +25,9 @@ def recognise(
 ) -> list[_Result]:
     """One of stock's batches. `line_shape` is channels and height; `widths` and `run` are those of `LineBatch`."""
     channels, height = line_shape
-    batch = LineBatch(input_name(), widths, run, lambda width: predictor.measure(run_model, channels, (height, width)))
+
+    def measure(width: int) -> int | None:
+        return predictor.measure(run_model, channels, (height, width))
+
+    batch = LineBatch(input_name(), widths, run, measure, service().note_adjustment)
     return predictor.line_guard(height).run(batch, settings().oversize, settings().budget)

@@ -98,6 +98,8 @@ def process_killed(
     if leak:
         message += " A leak had been reported."
     fix = leak.fix if leak else "Read the end of the trainer's log, and the job scheduler's."
+    if evidence.source == "inference" and not leak:
+        fix = "Read the server's log. It may name the signal, or a timeout after which it killed the worker."
     details = {"cause": Cause.LEAK if leak else Cause.PROCESS_KILLED, "signal": number, "oom_kills": oom_kills}
     finding = Finding(Code.PROCESS_KILLED, Severity.ERROR, message, fix, sample, memory.get(Series.RSS), details)
     may_be_memory = number == _SIGKILL and oom_kills != 0

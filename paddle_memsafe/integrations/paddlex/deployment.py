@@ -169,11 +169,15 @@ def _predict(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterato
 
 
 def _apply(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
-    """Every model gives its results through this generator, whatever its back end. A remote one needs no turns."""
-    results = iter(stock(self, *args, **kwargs))
-    is_remote = getattr(self, "_genai_client", None) is not None
+    """Every model gives its results through this generator, whatever its back end. Used alone, it makes one call."""
+    yield from service().each_result(_in_turns(self, iter(stock(self, *args, **kwargs))))
+
+
+def _in_turns(model: Any, results: Iterator[Any]) -> Iterator[Any]:
+    """A remote model needs no turns."""
+    is_remote = getattr(model, "_genai_client", None) is not None
     while True:
-        with nullcontext() if is_remote else turn_on(self):
+        with nullcontext() if is_remote else turn_on(model):
             result = next(results, _DONE)
         if result is _DONE:
             return

@@ -83,6 +83,7 @@ def test_tiles_only_when_they_are_asked_for(ocr, capsys):
     assert texts(tiled) == texts(stock) != []
     np.testing.assert_allclose([box for _, box in tiled], [box for _, box in stock], atol=4)
     assert capsys.readouterr().err.count("so it was tiled") == 1
+    assert (paddle_memsafe.last_call().exact, paddle_memsafe.last_call().adjustments) == (False, ("tiled",))
 
 
 def test_a_refusal_names_the_file_and_the_predictor_works_afterwards(ocr, tmp_path):
@@ -129,6 +130,9 @@ def test_threads_take_turns_on_a_recogniser_that_has_no_guard(ocr, monkeypatch):
 
 def test_a_line_that_cannot_fit_alone(ocr, capsys):
     paddle_memsafe.enable(budget="60MiB")
+    with pytest.raises(BudgetError, match=r"6,000 px wide.*oversize=cap"):
+        ocr.text_recognizer([text_line(3000), text_line(160)])
+    paddle_memsafe.enable(oversize="cap")
     assert len(ocr.text_recognizer([text_line(3000), text_line(160)])[0]) == 2
     assert "a text line that is 6,000 px wide" in capsys.readouterr().err
     paddle_memsafe.enable(oversize="error")
@@ -275,7 +279,7 @@ def outcome():
 stock = outcome()
 paddle_memsafe.enable()
 ours = outcome()
-paddle_memsafe.enable(budget="20MiB")
+paddle_memsafe.enable(budget="20MiB", oversize="cap")
 print("RESULT", json.dumps([stock, ours, outcome()]))"""
     run = run_script(tmp_path, code, protected=False)
     stock, ours, squeezed = run.result

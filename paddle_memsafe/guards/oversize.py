@@ -75,6 +75,8 @@ class Forward(Generic[_Output]):
 
     least_pixels: int = 0
     """For a call whose output is enlarged beyond its input. It is priced as if the input had this many pixels."""
+    may_risk_a_kill: bool = True
+    """Whether a network that could not be measured runs whole as a last try, even under a limit that kills."""
 
     @property
     def pixels(self) -> int:
@@ -116,6 +118,11 @@ class OversizeGuard:
         self._known_failure = KnownFailure()
         self._failed_alone = math.inf
         """The fewest pixels that have failed with no other call running, until as many succeed."""
+
+    @property
+    def cost(self) -> Cost | None:
+        """None until a call has needed it."""
+        return self._cost
 
     def run(self, forward: Forward[_Output], mode: Oversize, budget: Budget) -> Outcome[_Output]:
         """Run `forward` whole if it fits, and otherwise as `mode` says. Raises BudgetError if no allowed way fits.
@@ -180,7 +187,7 @@ class OversizeGuard:
                 pixels = min(pixels, max(failed // 2, smallest) if failed > smallest else 0)
             share = _HOST_SHARE if allowed.device is DeviceKind.CPU and not budget.size else 1
             success = attempts.run(functools.partial(_exact_way, forward, bands, cost, pixels, share))
-            if success and not success.result and not failed and allowed.might_hold(needed, cost.is_measured):
+            if success and not success.result and not failed and _is_last_try_due(forward, allowed, cost):
                 pixels = forward.pixels
                 success = attempts.run(lambda: Outcome(forward.run()))
             if success and not success.result:
@@ -258,6 +265,11 @@ def _assumed_cost(assumed: NetworkCosts, allowed: Allowance) -> Cost:
     is_unknown_device = allowed.limit.kind is LimitKind.ASSUMED_CARD  # whose convolutions may work as a CPU's do
     per_pixel = assumed.per_pixel(DeviceKind.CPU if is_unknown_device else allowed.device)
     return Cost(per_pixel, is_cautious=True, is_measured=False)
+
+
+def _is_last_try_due(forward: Forward[_Output], allowed: Allowance, cost: Cost) -> bool:
+    is_binding = cost.is_measured or not (forward.may_risk_a_kill or allowed.can_just_try)
+    return allowed.might_hold(cost.of(forward.pixels), is_binding)
 
 
 def _exact_way(

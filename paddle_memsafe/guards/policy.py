@@ -3,7 +3,7 @@
 Three kinds of caller differ in what `auto` does with an input that does not fit even in bands:
 
 - A trainer's own evaluation tiles it or scales it down, as a last resort. See `allows_inexact` and `handling_of`.
-- A deployed detector raises an error. It is inexact only on request. See `for_deployed` and `asks_for_inexact`.
+- A deployed model raises an error. It is inexact only on request. See `for_deployed` and `asks_for_inexact`.
 - A caller that is always exact, such as `protect`, raises an error under every mode. See `exact_only`.
 """
 

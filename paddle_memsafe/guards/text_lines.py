@@ -19,7 +19,7 @@ from ..settings import Budget, Oversize
 from ..sizes import format_bytes
 from ..terms import DeviceKind, Refusal
 from ..trainers.ppocr.costs import SERVER_DETECTOR
-from .policy import allows_inexact
+from .policy import allows_inexact, for_deployed
 from .retry import Attempts, attempt
 from .sharing import Gate
 
@@ -110,6 +110,8 @@ class LineBatch(Generic[_Result]):
     """The peak bytes for one blank line of this width, or None."""
     note_adjustment: Callable[[str, bool], None] = field(default=lambda name, is_exact: None)
     """Is told what was done to make the batch fit."""
+    is_deployed: bool = False
+    """Then a line is padded less or squeezed only if the user has asked for an inexact way."""
 
 
 class LineGuard:
@@ -184,6 +186,9 @@ class LineGuard:
         if not allows_inexact(mode):
             problem += f", and memsafe.oversize is {mode}"
             raise attempts.final_error(allowed.exceeded(problem, needed, Refusal.NOT_ALLOWED), is_explained)
+        if batch.is_deployed and not allows_inexact(for_deployed(mode)):
+            problem += "; set memsafe.oversize=cap to read it at a smaller width"
+            raise attempts.final_error(allowed.exceeded(problem, needed, Refusal.NOTHING_FITS), is_explained)
         width = min(own_width, self._cost.max_width(allowed.bytes))
         if width == padded_width:  # which has just failed
             width //= 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..errors import MemSafeError
-from . import mmlab, paddleseg, paddlex, ppdet, ppocr
+from . import mmlab, paddleseg, paddlex, ppdet, ppocr, rapidocr
 from .facts import Trainer
 
 __all__ = ["TRAINERS", "Trainer", "names_of", "trainer_named"]
@@ -14,6 +14,7 @@ TRAINERS = [
     paddlex.TRAINER,
     paddleseg.TRAINER,
     mmlab.TRAINER,
+    rapidocr.TRAINER,
     ppocr.TRAINER,
     ppdet.TRAINER,
 ]

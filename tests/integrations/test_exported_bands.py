@@ -91,7 +91,7 @@ def least_room(model, x):
     room = 0
     for _ in range(30):
         try:
-            return room, model.run(x, room)
+            return room, model.run([x], room)
         except BandsDoNotFit as error:
             assert error.needed > room
             room = error.needed
@@ -153,7 +153,7 @@ def test_a_piece_that_writes_to_its_inputs_spoils_nothing(plain, monkeypatch, ro
     monkeypatch.setattr(runners, "_tensor_over", lambda values: shared.append(values) or tensor_over(values))
     monkeypatch.setattr(runners.Runners, "run", spoiling_run)
     model = ExportedModel(plain)
-    found = model.run(x, least_room(model, x)[0] + room)
+    found = model.run([x], least_room(model, x)[0] + room)
     np.testing.assert_array_equal(x, image(1, 3, 203, 151))
     assert_same(found, whole(plain, x))
     assert max(spoiled) > 1000
@@ -166,7 +166,7 @@ def test_a_model_that_was_exported_for_one_size(tmp_path):
 
 def test_a_program_with_a_branch_is_refused(tmp_path, capsys):
     with pytest.raises(BandsDoNotFit) as caught:
-        ExportedModel(export(tmp_path, Branch())).run(image(1, 3, 64, 64), GIB)
+        ExportedModel(export(tmp_path, Branch())).run([image(1, 3, 64, 64)], GIB)
     assert (caught.value.needed, "it has a loop or a branch" in capsys.readouterr().err) == (None, True)
 
 
@@ -174,13 +174,13 @@ def test_files_that_changed_after_the_load_are_not_used(tmp_path, capsys):
     model = ExportedModel(export(tmp_path))
     export(tmp_path, Positions())
     with pytest.raises(BandsDoNotFit) as caught:
-        model.run(image(1, 3, 204, 152), GIB)
+        model.run([image(1, 3, 204, 152)], GIB)
     assert (caught.value.needed, "have been changed or removed" in capsys.readouterr().err) == (None, True)
 
 
 def test_an_rlimit_counts_beside_the_budget(plain):
     model, x = ExportedModel(plain), image(1, 3, 204, 152)
-    assert_same(model.run(x, 64 * MIB, free_in_process=GIB), whole(plain, x))
+    assert_same(model.run([x], 64 * MIB, free_in_process=GIB), whole(plain, x))
     with pytest.raises(BandsDoNotFit) as caught:
-        model.run(x, 64 * MIB, free_in_process=MIB)
+        model.run([x], 64 * MIB, free_in_process=MIB)
     assert caught.value.needed > 64 * MIB

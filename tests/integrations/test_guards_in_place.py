@@ -79,7 +79,8 @@ def test_paddlex_with_its_detector_renamed(tmp_path):
     assert "Found: unprotected" in output["verdict"]
     (rank,) = output["ranks"]
     assert ["TextDet" in name for name in rank["guards_left_out"]["large-inputs"]] == [True]
-    assert ["TextRec" in name for name in rank["guards_in_place"]["large-inputs"]] == [True]
+    in_place = " ".join(rank["guards_in_place"]["large-inputs"])
+    assert ["TextDet" in in_place, "TextRec" in in_place, "PaddleStaticRunner" in in_place] == [False, True, True]
 
 
 def test_paddleocr_with_no_train_function(tmp_path):

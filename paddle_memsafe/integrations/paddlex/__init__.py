@@ -6,6 +6,7 @@ __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
-    from . import deployment, training
+    from . import deployment, runners, training, uploads, vision_language
 
-    runtime.patcher.install([*deployment.PATCHES, *training.PATCHES], within="paddlex.inference")
+    modules = (deployment, runners, vision_language, training, uploads)  # `uploads` must wrap `deployment`
+    runtime.patcher.install([patch for module in modules for patch in module.PATCHES], within="paddlex.inference")

@@ -1,7 +1,8 @@
 """PaddleX's text detector and recogniser, in whichever pipeline they are.
 
 Each has a method `process`, which prepares a batch, calls a runner with `x=[array]`, and post-processes the arrays that
-come back. Here `process` runs on a copy of the object whose runner goes through the guard.
+come back. Here `process` runs on a copy of the object whose runner tells the guard what kind of model it is: a
+detector's output can be stitched, and a recogniser's lines are padded.
 
 Threads take turns on every model, guarded or not.
 """
@@ -10,88 +11,27 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...guards.text_lines import NARROWEST
-from ...runtime import Patch, is_on, report_unprotected, when_on
+from ...runtime import Patch, is_on, when_on
 from ...runtime.service import service
 from ...terms import Protection
 from ...trainers.ppocr.frontend.transforms import det_resize_for_test
 from ..shared.deployed.detection import detect, limited_resize, scaled_down
-from ..shared.deployed.exported import Engine
-from ..shared.deployed.predictors import Predictor, RunModel, predictor_for
+from ..shared.deployed.predictors import Predictor, RunModel
 from ..shared.deployed.recognition import recognise
 from ..shared.deployed.turns import turn_on
+from .coverage import check_model
+from .runners import past_the_guard, predictor_of
 
 __all__ = ["PATCHES"]
 
-_PADDLE_RUNNERS = ("PaddleStaticRunner", "PaddleInfer")  # the second is its name up to 3.3
-_PLUG_INS = ("npu", "mlu")  # those for which PaddleX sets no further options
 _DONE = object()
-
-
-def _predictor_of(runner: Any) -> Predictor | None:
-    """None, with a warning, if the back end is not covered."""
-    options = getattr(runner, "_config", None) or vars(getattr(runner, "_option", runner)).get("_cfg", {})
-    if type(runner).__name__ not in _PADDLE_RUNNERS:
-        _report_back_end(type(runner).__name__)
-    elif str(options.get("run_mode")).startswith("trt"):
-        _report_back_end("TensorRT")
-    else:
-        kind = options.get("device_type") or "cpu"
-        device = f"{'gpu' if kind == 'dcu' else kind}:{options.get('device_id') or 0}"  # to Paddle, a DCU is a GPU
-        return predictor_for(runner.predictor, device, lambda: _engine(runner, options))
-    return None
-
-
-def _engine(runner: Any, options: Mapping[str, Any]) -> Engine | None:
-    device = options.get("device_type") or "cpu"
-    if device not in ("cpu", "gpu", *_PLUG_INS):
-        return None
-    stem = Path(runner.model_dir, runner.model_file_prefix).absolute()
-    program = Path(f"{stem}.json") if Path(f"{stem}.json").exists() else Path(f"{stem}.pdmodel")
-    return Engine(program, Path(f"{stem}.pdiparams"), device == "cpu", functools.partial(_new_config, dict(options)))
-
-
-def _new_config(options: Mapping[str, Any], program: str, weights: str) -> Any:
-    """A runner does not keep its `Config`, so one is made again from its options."""
-    from paddle import inference
-
-    config, mode = inference.Config(program, weights), str(options.get("run_mode"))
-    if options.get("device_type") == "gpu":
-        precision = inference.PrecisionType.Half if mode == "paddle_fp16" else inference.PrecisionType.Float32
-        config.exp_disable_mixed_precision_ops({"feed", "fetch"})
-        config.enable_use_gpu(100, options.get("device_id") or 0, precision)
-    elif options.get("device_type") in _PLUG_INS:
-        config.enable_custom_device(options["device_type"], options.get("device_id") or 0)
-    else:
-        config.set_cpu_math_library_num_threads(options.get("cpu_threads", 10))
-    if "mkldnn" in mode:
-        config.enable_mkldnn()
-        config.set_mkldnn_cache_capacity(1)
-        if "bf16" in mode:
-            config.enable_mkldnn_bfloat16()
-    else:
-        config.disable_mkldnn()
-    config.enable_new_ir(options.get("enable_new_ir", True))
-    config.enable_new_executor()
-    config.set_optimization_level(3)
-    config.enable_memory_optim()
-    for name in options.get("delete_pass") or ():
-        config.delete_pass(name)
-    return config
-
-
-def _report_back_end(name: str) -> None:
-    report_unprotected(
-        f"PaddleX runs its text models with {name}, which no guard covers.",
-        "If memory runs out, lower text_det_limit_side_len, with text_det_limit_type='max'.",
-    )
 
 
 def _process(
@@ -104,14 +44,10 @@ def _process(
 ) -> Any:
     name = "runner" if hasattr(self, "runner") else "infer"
     runner = getattr(self, name)
-    predictor = _predictor_of(runner)
+    predictor = predictor_of(runner)
     if predictor is None:
         return stock(self, *args, **kwargs)
-
-    def run_model(x: np.ndarray) -> list[np.ndarray]:
-        return list(runner(x=[x]))
-
-    model = copy.copy(self)
+    run_model, model = past_the_guard(runner), copy.copy(self)
     setattr(model, name, lambda x: guarded(predictor, run_model, x[0]))
     if resize := self.pre_tfs.get("Resize"):
         model.pre_tfs = {**self.pre_tfs, "Resize": functools.partial(_resize, predictor, run_model, resize)}
@@ -170,6 +106,7 @@ def _predict(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Iterato
 
 def _apply(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     """Every model gives its results through this generator, whatever its back end. Used alone, it makes one call."""
+    check_model(self)
     yield from service().each_result(_in_turns(self, iter(stock(self, *args, **kwargs))))
 
 
@@ -184,16 +121,6 @@ def _in_turns(model: Any, results: Iterator[Any]) -> Iterator[Any]:
         yield result
 
 
-def _append(stock: Callable[..., None], batch: Any, instance: Any, input_path: Any, *args: Any, **kwargs: Any) -> None:
-    service().note_file(None if input_path is None else str(input_path))
-    stock(batch, instance, input_path, *args, **kwargs)
-
-
-def _process_elsewhere(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    _report_back_end("Transformers")
-    return stock(*args, **kwargs)
-
-
 def _model_patches(module: str, prefix: str, guarded: Callable[..., list[np.ndarray]], protects: str) -> list[Patch]:
     """In later releases, each back end has a class of its own."""
     patch = functools.partial(
@@ -203,7 +130,6 @@ def _model_patches(module: str, prefix: str, guarded: Callable[..., list[np.ndar
     return [
         on_paddle(f"{prefix}RunnerPredictor.process", one_of=module),
         on_paddle(f"{prefix}Predictor.process", one_of=module),
-        patch(f"{prefix}TransformersPredictor.process", wrapper=_process_elsewhere, optional=True),
     ]
 
 
@@ -222,12 +148,5 @@ PATCHES = [
         "self ...",
         _predict,
         "one step for each page",
-    ),
-    _patch(
-        "paddlex.inference.common.batch_sampler.image_batch_sampler",
-        "ImgBatch.append",
-        "self instance input_path ...",
-        _append,
-        "file names",
     ),
 ]

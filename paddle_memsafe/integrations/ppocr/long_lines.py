@@ -10,7 +10,7 @@ from ...runtime import settings, when_on
 from ..frameworks.paddle.measuring import current_gate, current_memory
 from ..frameworks.paddle.networks import NetworkCall, intercept_evaluation, scaled_down
 from ..frameworks.paddle.protocols import Layer
-from ..shared.deployed.detection import input_name
+from ..shared.deployed.models import input_name
 
 __all__ = ["guard_recogniser"]
 

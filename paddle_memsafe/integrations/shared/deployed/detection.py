@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 
 import numpy as np
 
-from ....guards.oversize import Adjustment, Forward, Outcome
+from ....guards.oversize import Adjustment, Outcome
 from ....guards.policy import asks_for_inexact, for_deployed
 from ....guards.resize_limit import ALWAYS_ALLOWED, ResizeLimits
 from ....guards.tiles import run_tiled
@@ -18,17 +17,10 @@ from ....runtime import settings
 from ....runtime.service import service
 from ....terms import Refusal
 from ....trainers.ppocr.costs import SERVER_DETECTOR
-from .exported import ExportedModel
+from .models import input_name, run_guarded
 from .predictors import Predictor, RunModel
 
-__all__ = ["detect", "input_name", "limited_resize"]
-
-_LARGE_PAGE = 1_000_000  # pixels. The tensors of such a page would be freed at the end of the call in any case
-
-
-def input_name() -> str:
-    sample = service().sample
-    return "An image" if sample is None else str(sample)
+__all__ = ["detect", "limited_resize"]
 
 
 def limited_resize(
@@ -62,46 +54,10 @@ def limited_resize(
 
 def detect(predictor: Predictor, run_model: RunModel, x: np.ndarray, is_stitchable: bool) -> Outcome[list[np.ndarray]]:
     """The detector's outputs for `x`. `is_stitchable`: each is a map of the input's size, as DB's is."""
-    service().begin_step(x.shape)
+    predictor.pricing.expect_any_size()
     run = functools.partial(predictor.run, run_model)
-    if not settings().is_on("oversize"):
-        return Outcome(run(x))
-    may_be_inexact = asks_for_inexact(settings().oversize)
-    forward = Forward(
-        sample=input_name(),
-        batch=len(x),
-        size=(x.shape[2], x.shape[3]),
-        run=lambda: run(x),
-        measure=lambda side: predictor.measure(run_model, x.shape[1], (side, side)),
-        bands=_Bands(predictor, predictor.exported, x) if predictor.exported else None,
-        run_tiled=functools.partial(_run_tiled, run, x) if may_be_inexact and is_stitchable else None,
-        run_scaled=(lambda size: run(scaled_down(x, size))) if may_be_inexact else None,
-    )
-    predictor.prepare_to_fail(forward.pixels)
-    outcome = predictor.guard.run(forward, settings().oversize, settings().budget)
-    if outcome.adjustment is not Adjustment.NONE:
-        service().note_adjustment(outcome.adjustment, is_exact=outcome.adjustment is Adjustment.BANDED)
-        predictor.release()
-    elif forward.pixels > _LARGE_PAGE:
-        predictor.clear_tensors()  # post-processing and the recogniser need memory too
-    if outcome.adjustment is Adjustment.BANDED:
-        log.info(f"{forward} does not fit in memory, so it ran in bands, with the same output")
-    elif outcome.adjustment is not Adjustment.NONE:
-        log.info(f"{forward} does not fit in memory, so it was {outcome.adjustment}; that is not exact")
-    return outcome
-
-
-@dataclass(frozen=True)
-class _Bands:
-    predictor: Predictor
-    model: ExportedModel
-    x: np.ndarray
-
-    def __call__(self, room: int) -> list[np.ndarray]:
-        self.predictor.release()
-        limit = HostMemory().limit()
-        free_in_process = limit.free if limit.kind.is_per_process else None
-        return self.predictor.run(lambda x: self.model.run(x, room, free_in_process), self.x)
+    run_tiled = functools.partial(_run_tiled, run, x) if is_stitchable else None
+    return run_guarded(predictor, run_model, [x], run_tiled, lambda size: run(scaled_down(x, size)))
 
 
 def _run_tiled(run: RunModel, x: np.ndarray, max_pixels: int) -> list[np.ndarray]:

@@ -1,4 +1,7 @@
-"""Runs an exported text recogniser within the budget."""
+"""Runs an exported text recogniser within the budget. Only the modes `tile` and `cap` can change its output.
+
+Its attention makes a line's cost grow faster than its pixels, so its predictor prices it with a `LineGuard`.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import TypeVar
 from ....guards.text_lines import LineBatch
 from ....runtime import settings
 from ....runtime.service import service
-from .detection import input_name
+from .models import input_name
 from .predictors import Predictor, RunModel
 
 __all__ = ["recognise"]
@@ -29,5 +32,5 @@ def recognise(
     def measure(width: int) -> int | None:
         return predictor.measure(run_model, channels, (height, width))
 
-    batch = LineBatch(input_name(), widths, run, measure, service().note_adjustment)
+    batch = LineBatch(input_name(), widths, run, measure, service().note_adjustment, is_deployed=True)
     return predictor.line_guard(height).run(batch, settings().oversize, settings().budget)

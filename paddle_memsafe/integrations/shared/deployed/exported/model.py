@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ from .pdmodel import PdmodelProgram
 from .pieces import Piece, pieces_of
 from .pir import PirProgram
 from .program import Program, UnsupportedProgram
+from .roles import Role
 from .runners import Engine, Runners
 from .weights import weight_records
 
@@ -40,19 +42,21 @@ class ExportedModel:
         self._stamps = _stamps(engine)
         self._loaded: _Loaded | None = None
 
-    def run(self, x: np.ndarray, room: int, free_in_process: int | None = None) -> list[np.ndarray]:
-        """The model's outputs, using at most `room` bytes beside `x`. Raises BandsDoNotFit.
+    def run(self, inputs: Sequence[np.ndarray], room: int, free_in_process: int | None = None) -> list[np.ndarray]:
+        """The model's outputs, using at most `room` bytes beside `inputs`, which are in the order of their names. Raises BandsDoNotFit.
 
         `free_in_process` is what is left under a limit on this process alone, such as an rlimit.
         """
         try:
             self._loaded = self._loaded or self._load()
-            return self._run(self._loaded, x, room, free_in_process)
+            return self._run(self._loaded, inputs, room, free_in_process)
         except UnsupportedProgram as reason:
             warn_once(f"{self._engine.program} cannot run in bands, because {reason}")
             raise BandsDoNotFit from None
 
-    def _run(self, loaded: _Loaded, x: np.ndarray, room: int, free_in_process: int | None) -> list[np.ndarray]:
+    def _run(
+        self, loaded: _Loaded, inputs: Sequence[np.ndarray], room: int, free_in_process: int | None
+    ) -> list[np.ndarray]:
         overhead = loaded.overhead
         set_aside = overhead.resident
         with ExitStack() as stack:
@@ -66,21 +70,36 @@ class ExportedModel:
             for_maps = max(0, int((room - set_aside) / _HOLES))
             try:
                 is_on_cpu, uses_onednn = self._engine.is_on_cpu, overhead.uses_onednn
-                return Call(loaded.program, loaded.pieces, loaded.runners, is_on_cpu, uses_onednn, for_maps).run(x)
+                return Call(loaded.program, loaded.pieces, loaded.runners, is_on_cpu, uses_onednn, for_maps).run(inputs)
             except BandsDoNotFit as error:
                 raise BandsDoNotFit(error.needed and math.ceil(error.needed * _HOLES) + 1 + set_aside) from None
 
-    def _load(self) -> _Loaded:
-        engine = self._engine
-        if self._stamps is None or _stamps(engine) != self._stamps:
+    def read_program(self) -> Program | None:
+        try:
+            return self._read_program()
+        except UnsupportedProgram:
+            return None
+
+    def _read_program(self) -> Program:
+        path = self._engine.program
+        if self._stamps is None or _stamps(self._engine) != self._stamps:
             raise UnsupportedProgram("its files have been changed or removed since it was loaded")
-        is_json, content, weights = engine.program.suffix == ".json", engine.program.read_bytes(), engine.weights
-        program: Program = PirProgram(content) if is_json else PdmodelProgram(content)
-        if len(program.inputs) != 1 or not program.weights:
-            raise UnsupportedProgram("it has several inputs, or no weights")
+        try:
+            return PirProgram(path.read_bytes()) if path.suffix == ".json" else PdmodelProgram(path.read_bytes())
+        except (LookupError, OSError, StopIteration, TypeError, ValueError) as error:
+            raise UnsupportedProgram(f"its program could not be read ({error!r})") from error
+
+    def _load(self) -> _Loaded:
+        engine, program = self._engine, self._read_program()
+        is_json, weights = program.suffix == ".json", engine.weights
+        if program.has_control_flow:
+            raise UnsupportedProgram("it has a loop or a branch")
+        if program.obstacle or not program.weights:
+            raise UnsupportedProgram(program.obstacle or "it has no weights")
         pieces, records = pieces_of(program), weight_records(weights.read_bytes(), program.weights.values())
         uses_onednn = engine.is_on_cpu and engine.new_config(str(engine.program), str(weights)).mkldnn_enabled()
-        overhead = Overhead(len(pieces), weights.stat().st_size, uses_onednn, has_new_executor=is_json)
+        kept = 1 + sum(piece.role is not Role.UNKNOWN for piece in pieces)  # the others' predictors exist one at a time
+        overhead = Overhead(kept, weights.stat().st_size, uses_onednn, has_new_executor=is_json)
         return _Loaded(program, pieces, Runners(engine, program, records), overhead)
 
 

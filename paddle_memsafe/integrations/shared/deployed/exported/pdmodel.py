@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .program import Operation, UnsupportedProgram, Variable
+from .program import Operation, Variable
 
 __all__ = ["PdmodelProgram"]
 
@@ -45,8 +45,8 @@ class PdmodelProgram:
 
         self._proto = framework_pb2
         self._description = framework_pb2.ProgramDesc.FromString(content)
-        if len(self._description.blocks) != 1:
-            raise UnsupportedProgram("it has a loop or a branch")
+        self.has_control_flow = len(self._description.blocks) != 1
+        self.obstacle: str | None = None
         block = self._description.blocks[0]
         self._declared = {variable.name: variable for variable in block.vars}
         tensors = {name: tensor for name, variable in self._declared.items() if (tensor := _tensor_of(variable))}
@@ -55,19 +55,19 @@ class PdmodelProgram:
         self.weights = {name: name for name in tensors if self._declared[name].persistable}
         operations = [self._read(entry) for entry in block.ops]
         by_column = sorted(operations, key=lambda operation: operation.attributes.get("col", 0))
-        self.inputs = [operation.outputs[0] for operation in by_column if operation.kind == "feed"]
+        self.inputs = sorted(operation.outputs[0] for operation in operations if operation.kind == "feed")
         self.outputs = [operation.inputs[0] for operation in by_column if operation.kind == "fetch"]
         self.operations = [operation for operation in operations if operation.kind not in ("feed", "fetch")]
         written = [*self.weights, *self.inputs, *(name for each in self.operations for name in each.outputs)]
         if len(set(written)) < len(written):
-            raise UnsupportedProgram("it changes a variable in place")
+            self.obstacle = "it changes a variable in place"
 
     def _read(self, entry: Any) -> Operation:
         attributes = {}
         for attribute in entry.attrs:
             kind = self._proto.AttrType.Name(attribute.type)
             if kind in ("VAR", "VARS"):
-                raise UnsupportedProgram(f"an attribute of its {entry.type} is a variable")
+                self.obstacle = f"an attribute of its {entry.type} is a variable"
             value = getattr(attribute, _FIELDS.get(kind, kind.lower()), None)
             attributes[attribute.name] = list(value or ()) if kind in _LISTS else value
         if "data_layout" in attributes:

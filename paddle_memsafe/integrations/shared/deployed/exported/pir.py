@@ -24,7 +24,7 @@ _ATTRIBUTE_INPUTS = {
     "conv2d_transpose": (2, "output_size"),
     "depthwise_conv2d_transpose": (2, "output_size"),
 }
-_HARMLESS_IN_PLACE = ("batch_norm_", "assign_value_")
+_HARMLESS_IN_PLACE = ("batch_norm_", "assign_value_", "share_data_")
 
 
 class PirProgram:
@@ -38,17 +38,19 @@ class PirProgram:
         self.inputs: list[str] = []
         self.outputs: list[str] = []
         self.weights: dict[str, str] = {}
+        self.has_control_flow = False
+        self.obstacle: str | None = None
         self._values: dict[str, _Entry] = {}
         self._makers: dict[str, _Entry] = {}
         for entry in document["program"]["regions"][0]["blocks"][0]["ops"]:
             self._read(entry)
+        self.inputs.sort(key=lambda name: _attributes(self._makers[name])["name"])
 
     def _read(self, entry: _Entry) -> None:
         kind = _kind(entry)
-        if "regions" in entry:
-            raise UnsupportedProgram("it has a loop or a branch")
+        self.has_control_flow |= "regions" in entry
         if kind.endswith("_") and kind not in _HARMLESS_IN_PLACE:
-            raise UnsupportedProgram(f"its {kind} changes a variable in place")
+            self.obstacle = f"its {kind} changes a variable in place"
         values = [entry["O"]] if kind == "p" else entry["O"]
         for value in values:
             self._values[_name(value)], self._makers[_name(value)] = value, entry
@@ -148,4 +150,4 @@ def _attributes(entry: _Entry) -> dict[str, Any]:
     def plain(typed: _Entry) -> Any:
         return [plain(item) for item in typed["D"]] if typed["#"] == "0.a_array" else typed.get("D")
 
-    return {attribute["N"]: plain(attribute["AT"]) for attribute in entry["A"]}
+    return {attribute["N"]: plain(attribute["AT"]) for attribute in entry.get("A", ())}

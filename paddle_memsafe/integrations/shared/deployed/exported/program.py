@@ -38,7 +38,12 @@ class Program(Protocol):
     """In order. Each variable is written once."""
     variables: dict[str, Variable]
     inputs: list[str]
+    """In the order of the names that a predictor gives them."""
     outputs: list[str]
+    has_control_flow: bool
+    """What is inside a loop or a branch is not among the `operations`."""
+    obstacle: str | None
+    """Another reason why it cannot be cut into pieces."""
     weights: dict[str, str]
     """For each variable that is a weight, its name in the file of weights."""
 

@@ -14,18 +14,30 @@ from .....guards.bands import operators
 from .....guards.bands.operators import Operator, Reduction, Shape
 from .program import Operation, Program
 
-__all__ = ["CONVOLUTIONS", "Role", "constant_operations", "operator_for", "paddings_of", "role_of"]
+__all__ = [
+    "ARITHMETIC",
+    "CONVOLUTIONS",
+    "ELEMENTWISE",
+    "RESIZES",
+    "TRANSPOSED",
+    "Role",
+    "constant_operations",
+    "is_frozen",
+    "operator_for",
+    "paddings_of",
+    "role_of",
+]
 
 CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
-_TRANSPOSED = ("conv2d_transpose", "depthwise_conv2d_transpose")
-_RESIZES = ("nearest_interp", "bilinear_interp", "bicubic_interp")
-_ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+TRANSPOSED = ("conv2d_transpose", "depthwise_conv2d_transpose")
+RESIZES = ("nearest_interp", "bilinear_interp", "bicubic_interp")
+ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum")
 # Any further input of these is a single number.
-_ELEMENTWISE = (
+ELEMENTWISE = (
     *("abs", "assign", "clip", "elu", "exp", "gelu", "hardsigmoid", "hardswish", "leaky_relu", "mish"),
-    *("relu", "relu6", "scale", "sigmoid", "silu", "softplus", "sqrt", "square", "swish", "tanh"),
+    *("relu", "relu6", "rsqrt", "scale", "sigmoid", "silu", "softplus", "sqrt", "square", "swish", "tanh"),
 )
-_REPEATABLE = (*_ARITHMETIC, *_ELEMENTWISE, "assign_value", "cast", "full", "full_int_array", "reshape", "unsqueeze")
+_REPEATABLE = (*ARITHMETIC, *ELEMENTWISE, "assign_value", "cast", "full", "full_int_array", "reshape", "unsqueeze")
 
 
 class Role(Enum):
@@ -55,7 +67,7 @@ def role_of(operation: Operation, program: Program, constants: Collection[str]) 
     variables = [program.variables.get(name) for name in [*maps, *operation.outputs[:1]]]
     if not all(variable and variable.is_float32 and len(variable.shape) == 4 for variable in variables):
         return Role.UNKNOWN
-    if kind in _ARITHMETIC:
+    if kind in ARITHMETIC:
         shapes = [program.variables[name].shape for name in inputs if name in constants]
         is_known = all(_is_same_for_each_pixel(shape, attributes.get("axis", -1)) for shape in shapes)
         return Role.POINTWISE if is_known else Role.UNKNOWN
@@ -63,20 +75,26 @@ def role_of(operation: Operation, program: Program, constants: Collection[str]) 
         return Role.POINTWISE if attributes.get("axis") in (1, -3) and maps == list(inputs) else Role.UNKNOWN
     if maps != [inputs[0]]:
         return Role.UNKNOWN
-    if kind in _ELEMENTWISE:
+    if kind in ELEMENTWISE:
         return Role.POINTWISE
     if kind == "batch_norm":
-        is_frozen = attributes.get("is_test") and not attributes.get("trainable_statistics")
-        return Role.POINTWISE if is_frozen or attributes.get("use_global_stats") else Role.UNKNOWN
-    if kind in (*CONVOLUTIONS, *_TRANSPOSED) and len(inputs) == 2 and min(program.variables[inputs[1]].shape) > 0:
+        return Role.POINTWISE if is_frozen(operation) else Role.UNKNOWN
+    if kind in (*CONVOLUTIONS, *TRANSPOSED) and len(inputs) == 2 and min(program.variables[inputs[1]].shape) > 0:
         return _role_of_convolution(operation, program.variables[inputs[1]].shape)
     if kind == "pool2d" and len(inputs) == 1:
         return _role_of_pool(operation)
-    if kind in _RESIZES and len(inputs) == 1:
+    if kind in RESIZES and len(inputs) == 1:
         scales = attributes.get("scale") or ()
         is_by_scale = max(attributes.get("out_h", -1), attributes.get("out_w", -1)) <= 0 and len(scales) == 2
         return Role.LOCAL if is_by_scale and all(scale >= 1 and scale % 1 == 0 for scale in scales) else Role.UNKNOWN
     return Role.UNKNOWN
+
+
+def is_frozen(batch_norm: Operation) -> bool:
+    """Whether it uses stored statistics, and not its input's."""
+    attributes = batch_norm.attributes
+    is_testing = attributes.get("is_test") and not attributes.get("trainable_statistics")
+    return bool(is_testing or attributes.get("use_global_stats"))
 
 
 def _is_same_for_each_pixel(shape: Sequence[int], axis: int) -> bool:
@@ -89,7 +107,7 @@ def _is_same_for_each_pixel(shape: Sequence[int], axis: int) -> bool:
 def _role_of_convolution(operation: Operation, weight: Sequence[int]) -> Role:
     attributes = operation.attributes
     algorithm = attributes.get("padding_algorithm", "EXPLICIT")
-    if operation.kind in _TRANSPOSED:
+    if operation.kind in TRANSPOSED:
         return Role.LOCAL if algorithm == "EXPLICIT" and not attributes.get("output_size") else Role.UNKNOWN
     if algorithm == "SAME" and max(attributes["dilations"]) > 1:  # Paddle then ignores the dilation
         return Role.UNKNOWN
@@ -120,7 +138,7 @@ def paddings_of(operation: Operation, program: Program, shape: Shape) -> list[tu
 def operator_for(operation: Operation, program: Program, shapes: Sequence[Shape], mean: Reduction) -> Operator | None:
     """For a known operation, whose maps have those shapes. None if it must run whole on those."""
     kind, attributes, shape = operation.kind, operation.attributes, shapes[0]
-    if kind in (*CONVOLUTIONS, *_TRANSPOSED):
+    if kind in (*CONVOLUTIONS, *TRANSPOSED):
         weight, pads = program.variables[operation.inputs[1]].shape, paddings_of(operation, program, shape)
         strides, dilations = attributes["strides"], attributes["dilations"]
         if kind in CONVOLUTIONS:
@@ -132,7 +150,7 @@ def operator_for(operation: Operation, program: Program, shapes: Sequence[Shape]
             return operators.global_reduction(shape, mean if attributes["pooling_type"] == "avg" else Reduction.MAX)
         pads = paddings_of(operation, program, shape)
         return operators.pooling(shape, attributes["ksize"], attributes["strides"], pads, attributes["ceil_mode"])
-    if kind in _RESIZES:
+    if kind in RESIZES:
         size = [int(length * scale) for length, scale in zip(shape[2:], attributes["scale"])]
         return operators.resizing(shape, size, attributes["scale"], kind.split("_")[0], attributes["align_corners"])
     if kind == "concat":

@@ -89,7 +89,9 @@ class _PiecePredictor:
 
     def __init__(self, native: NativePredictor, piece: Piece, has_new_executor: bool, is_on_cpu: bool) -> None:
         self._native, self._is_on_cpu = native, is_on_cpu
-        self._only_reads = piece.role is Role.GLOBAL_POOL and len(piece.operations) == 1
+        self._only_reads = len(piece.operations) == 1 and (
+            piece.role is Role.GLOBAL_POOL or piece.operations[0].kind == "grid_sample"
+        )
         """Any other piece may compute in its input's memory."""
         self._inputs = [native.get_input_handle(name) for name in piece.inputs]
         self._outputs = [native.get_output_handle(name) for name in native.get_output_names()]

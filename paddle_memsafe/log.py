@@ -32,7 +32,7 @@ def is_on_screen(stream: TextIO | None) -> bool:
 
 class _Logger(logging.Logger):
     # `dictConfig` and `fileConfig` by default disable each logger that they do not name. A level still silences this one.
-    disabled = property(lambda self: False, lambda self, value: None)  # type: ignore[assignment]
+    disabled = property(lambda self: False, lambda self, value: None)
 
     def callHandlers(self, record: logging.LogRecord) -> None:
         """The application's handlers get the line. It is printed here only if none of them shows it."""

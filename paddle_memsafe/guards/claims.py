@@ -18,7 +18,7 @@ _SHARE_OF_INPUTS = 1 / 3  # the rest is kept for the steps
 @dataclass(frozen=True)
 class Claim:
     pid: int
-    started: float
+    started: int
     """When the process did. A later one may have its pid."""
     thread: int
     is_step: bool

@@ -6,8 +6,6 @@ import functools
 import hashlib
 import json
 import os
-import stat
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +17,8 @@ import psutil
 from filelock import FileLock
 
 from ..log import warn_once
+from ..probes.family import start_of
+from ..probes.private_folder import private_folder
 from .claims import Claim, grown_since_claimed, is_due, still_to_come
 
 __all__ = ["Ledger"]
@@ -41,7 +41,7 @@ class Ledger:
     @contextmanager
     def claim(self, is_step: bool, size: int | None, deadline: float | None = None) -> Iterator[None]:
         """Wait for a turn, and hold it inside the block. Raises TimeoutError once `time.monotonic()` passes `deadline`."""
-        mine = Claim(os.getpid(), _start_of(os.getpid()), threading.get_ident(), is_step, size)
+        mine = Claim(os.getpid(), start_of(os.getpid()), threading.get_ident(), is_step, size)
         try:
             while not self._ask(mine):
                 if deadline is not None and time.monotonic() >= deadline:
@@ -122,7 +122,7 @@ class Ledger:
                 path.unlink()  # or a claim that has ended would stay in it
 
     def _path(self, suffix: str) -> Path:
-        return _private_folder(self._folder) / f"{self._name}{suffix}"
+        return private_folder(self._folder) / f"{self._name}{suffix}"
 
     def _held(self, pid: int) -> int:
         with suppress(psutil.Error):
@@ -135,20 +135,12 @@ def _living(claims: list[Claim]) -> list[Claim]:
     own = os.getpid()
 
     @functools.cache
-    def is_active(pid: int, started: float) -> bool:
+    def is_active(pid: int, started: int) -> bool:
         with suppress(psutil.Error):
-            return _start_of(pid) == started and (pid == own or psutil.Process(pid).status() not in _IDLE)
+            return start_of(pid) == started and (pid == own or psutil.Process(pid).status() not in _IDLE)
         return False
 
     return [claim for claim in claims if is_active(claim.pid, claim.started)]
-
-
-def _start_of(pid: int) -> float:
-    """Since the machine started, so that it is the same for every reader, even after the clock has been set."""
-    if psutil.LINUX:
-        with suppress(OSError):
-            return float(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
-    return float(psutil.Process(pid).create_time())
 
 
 def _pid_namespace() -> str:
@@ -156,19 +148,6 @@ def _pid_namespace() -> str:
     with suppress(OSError):
         return os.readlink("/proc/self/ns/pid")
     return ""
-
-
-def _private_folder(parent: Path | None) -> Path:
-    """It is made again each time, since a cleaner may have removed it. On Windows, each user has a temporary folder."""
-    parent = parent or Path("/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir())
-    user = os.getuid() if hasattr(os, "getuid") else None
-    folder = parent / ("paddle-memsafe" if user is None else f"paddle-memsafe-{user}")
-    if not os.path.lexists(folder):
-        folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if user is not None and (not stat.S_ISDIR(status.st_mode) or status.st_uid != user or status.st_mode & 0o077):
-        raise PermissionError(f"{folder} is not a folder that only this user can open")
-    return folder
 
 
 def _warn(error: OSError) -> None:

@@ -49,6 +49,11 @@ class ServiceRecording:
         self._counted_findings: Counter[str] = Counter()
         self._has_joined = False
 
+    def open(self) -> None:
+        with self._lock:
+            if not self.recorder:
+                self._start()
+
     def begin(self, sample: SampleName | None, shape: Sequence[int] | None) -> Step | None:
         with self._lock:
             recorder = self.recorder or self._start()

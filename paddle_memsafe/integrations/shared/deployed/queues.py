@@ -112,6 +112,8 @@ def hold_input(size: int) -> None:
     if current().state(BudgetGate).is_held_by_this_thread:
         return
     with service().call() as call:
+        if settings().is_on("monitor") and not current().loops.innermost():
+            service().recording.open()  # so that a worker that is killed before its first step is reported too
         _let_go(held)
         claim = ExitStack()
         with _queueing(HostMemory(), size) as deadline:

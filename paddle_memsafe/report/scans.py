@@ -18,6 +18,7 @@ __all__ = ["scan_page"]
 # A scan prices parts of a step, so no figure is shown without the part that it stands for.
 _WORK = {
     Site.NETWORK: "the network",
+    Site.DECODING: "decoding and preparing a page",
     Site.PASTE: "pasting masks",
     Site.BORDER_MAP: "a border map alone",
     Site.TRUTH_MASKS: "ground-truth masks alone",
@@ -59,6 +60,8 @@ def _has_trainer(scan: Scan) -> bool:
 
 def _summary(split: SplitResult, scan: Scan) -> str:
     text = counted(split.samples, "sample")
+    if split.pdf_pages:
+        text += f" ({counted(split.pdf_pages, 'PDF page')})"
     height, width = split.largest_image
     if width:
         text += f", up to {width}x{height}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..findings import Finding
+from ..input_costs import Page, PageCosts, pdfium_page
 from ..pricing import MaskHead, NetworkCosts
 from ..settings import Settings
 from ..terms import Code, Severity
@@ -78,6 +79,10 @@ class Split:
     """Where there is no trainer's command: the fix for an input that is too large, given the longest side that fits."""
     is_exported: bool = False
     """Whether the network is an exported program. With `auto`, that runs in bands or is refused."""
+    page_costs: PageCosts | None = None
+    """Set where a deployed pipeline decodes the files. The split's `resize` is not yet part of it."""
+    pdf_page: Callable[[float, float], Page] = pdfium_page
+    """What a PDF's page of this height and width, in points, is rendered to."""
     batch_size: int = 1
     trains: bool = False
     """Whether targets are made from its labels."""

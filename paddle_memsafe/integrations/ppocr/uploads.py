@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...input_costs import PageCosts, Size
+from ...input_costs import Page, PageCosts, Size
 from ...runtime import Patch, current, when_on
 from ...runtime.service import service
 from ...trainers.ppocr.frontend.transforms import det_resize_for_test
@@ -23,7 +23,7 @@ from .pdf_pages import PdfPages
 __all__ = ["PATCHES", "call_on_array"]
 
 _SCRIPTS_THAT_ITERATE = ("predict_det.py", "predict_system.py")
-_IN_A_SCRIPT = PageCosts(copies=2)  # OpenCV's decoder, or the detector, makes the second
+_IN_A_SCRIPT = PageCosts()  # the decoding alone: a model admits the page again when it is called
 
 
 class _Reading(threading.local):
@@ -64,7 +64,7 @@ def _read_and_run(costs: PageCosts, image: object, run: Callable[[], Any]) -> An
     try:
         with service().call():
             if not isinstance(image, str):
-                admit(None, page_of(image), costs)
+                admit(None, _with_alpha(image) or page_of(image), costs)
             return run()
     finally:
         reading.costs = None
@@ -93,9 +93,15 @@ def _structure(stock: Callable[..., Any], self: Any, img: Any, *args: Any, **kwa
 def _decode(stock: Callable[..., Any], content: bytes) -> Any:
     """Only the decoded image shows for certain whether it has transparency, whose blending takes far more memory."""
     image, costs = stock(content), current().state(_Reading).costs
-    if costs and isinstance(image, np.ndarray) and (page := page_of(image)) and page.has_alpha:
+    if costs and (page := _with_alpha(image)):
         admit(None if service().sample is None else str(service().sample), page, costs)
     return image
+
+
+def _with_alpha(image: object) -> Page | None:
+    if isinstance(image, np.ndarray) and image.shape[2:] == (4,):
+        return Page((image.shape[0], image.shape[1]), is_decoded=True, has_alpha=True)
+    return None
 
 
 def _check_and_read(stock: Callable[..., Any], img_path: str) -> Any:

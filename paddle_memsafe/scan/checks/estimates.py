@@ -27,6 +27,8 @@ class Site(IntEnum):
     TRUTH_MASKS = auto()
     MATCHING = auto()
     """Label assignment, which is only a part of a training step."""
+    DECODING = auto()
+    """All that a deployed pipeline holds for a page outside its networks."""
 
 
 class Estimate(NamedTuple):

@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ...guards.policy import Handling, handling_of, is_guarded
+from ...input_costs import Page, PageCosts
 from ...pricing import DENSE_TRUTH, LINE_ATTENTION, NetworkCosts, border_map_bytes, is_blown_up, paste_bytes, rle_bytes
 from ...settings import Paste, Targets
 from ...sizes import GIB, counted, format_bytes
@@ -50,10 +52,15 @@ class MemoryChecks:
         self._paste_for = functools.lru_cache(maxsize=4096)(self._paste)
         self._network_for = functools.lru_cache(maxsize=4096)(self._network)
 
-    def check(self, sample: Sample, source: Source, path: str, size: Size) -> Iterator[Checked]:
+    def check(self, sample: Sample, source: Source, path: str, page: Page) -> Iterator[Checked]:
         """An estimate for each site that the sample passes, each with its fault if it has one."""
-        split, instances = self._split, sample.instances or 0
-        if size[0] * size[1] > _HUGE_IMAGE and (needed := _DECODING_BYTES * size[0] * size[1]) > self._limits.host:
+        split, instances, size = self._split, sample.instances or 0, page.size
+        if split.page_costs:
+            estimate, decoding_fault = self._decoding(split.page_costs, path, page)
+            yield estimate, decoding_fault
+            if decoding_fault:
+                return
+        elif size[0] * size[1] > _HUGE_IMAGE and (needed := _DECODING_BYTES * size[0] * size[1]) > self._limits.host:
             message = f"Its header says {size[1]}x{size[0]}. Decoding alone would take {format_bytes(needed)}."
             fault = Fault(Code.INPUT_TOO_LARGE, Severity.ERROR, message, bytes=needed)
             yield Estimate(needed, Site.INPUT, path, size, instances), fault
@@ -71,6 +78,22 @@ class MemoryChecks:
             yield self._far_polygon(sample, source, path, size)
         if split.mask_size and split.trains and instances:
             yield self._truth_masks(path, split.mask_size(size), instances)
+
+    def _decoding(self, costs: PageCosts, path: str, page: Page) -> Checked:
+        """The price for which a protected service would refuse the page."""
+        if self._split.is_exported:
+            costs = replace(costs, resize=self._split.resize)
+        needed, (height, width) = costs.price(page, may_enlarge=False), page.size
+        estimate = Estimate(needed, Site.DECODING, path, page.size)
+        if needed <= self._limits.host:
+            return estimate, None
+        message = (
+            f"Decoding and preparing this {width}x{height} image takes an estimated {format_bytes(needed)} before any "
+            f"network runs, and the host has {format_bytes(self._limits.host)} for it.{self._spec.caveat} "
+            "A protected service refuses it with BudgetError."
+        )
+        fix = Fix("Scale it down or cut it into parts, or give the process more host memory.")
+        return estimate, Fault(Code.INPUT_TOO_LARGE, Severity.ERROR, message, fix, needed)
 
     def _protected(self, setting: str) -> Fix:
         return self._spec.fix_with(f"memsafe.{setting}", protected=True)

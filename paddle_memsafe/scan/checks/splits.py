@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from ...errors import MemSafeError
 from ...findings import Finding
+from ...input_costs import Page
 from ...pricing import MANY_BOXES
 from ...sizes import counted, format_bytes
 from ...terms import Code, Severity
@@ -18,6 +19,7 @@ from ..labels import Sample, Source, read_samples
 from ..limits import Limits
 from ..resize import Size
 from ..spec import Fix, ScanSpec, Split
+from .documents import read_document
 from .estimates import Site, WorstEstimates
 from .files import Fault, check_file
 from .matching import MatchingCheck
@@ -37,6 +39,8 @@ _FIX_THE_FILE = Fix("Correct the file, or its path in the config. Relative paths
 class SplitResult:
     name: str
     samples: int = 0
+    pdf_pages: int = 0
+    """In all the samples that are PDFs."""
     findings: list[Finding] = field(default_factory=list)
     refusals: list[str] = field(default_factory=list)
     """Why label files could not be read."""
@@ -55,6 +59,8 @@ class SplitResult:
 def scan_split(spec: ScanSpec, split: Split, limits: Limits, progress: Progress) -> SplitResult:
     scanner = _SplitScanner(spec, split, limits)
     found = [scanner.read(source, progress) for source in split.sources]
+    if scanner.result.pdf_pages:
+        scanner.result.not_examined.append("the images inside PDFs")
     scanner.check_boxes()
     scanner.check_shared_memory()
     for source_findings in found:
@@ -97,36 +103,53 @@ class _SplitScanner:
         return found
 
     def _check(self, sample: Sample, source: Source, found: SourceFindings) -> None:
-        result, checked = self.result, check_file(sample, source)
+        if source.has_pdfs and sample.name and sample.name.lower().endswith(".pdf"):
+            self._check_pdf(sample, source, source.paths.as_written(sample.name), found)
+            return
+        checked = check_file(sample, source)
         path, faults = checked.path, checked.faults
         if path and checked.header:
-            size = checked.header.height, checked.header.width
-            if size[0] * size[1] > result.largest_image[0] * result.largest_image[1]:
-                result.largest_image = size
             found.found_as_written += checked.found is None
-            peak, site = 0, None
-            for estimate, fault in self._memory.check(sample, source, path, size):
-                result.worst.add(estimate)
-                if estimate.bytes > peak and estimate.site is not Site.INPUT:
-                    peak, site = estimate.bytes, estimate.site
-                if estimate.guard:
-                    result.guarded[estimate.guard] += 1
-                if fault:
-                    faults.append(fault)
-            if sample.instances and self._split.trains:
-                if (matching := self._matching.add(path, sample.instances, size)) > peak:
-                    peak, site = matching, Site.MATCHING
-                self._box_counts.append(sample.instances)
-                if sample.instances >= MANY_BOXES:
-                    self._crowded.append((found, Sample(None, sample.line, instances=sample.instances), path))
-            result.peaks.append(peak)
-            if peak > result.peak:
-                result.peak, result.peak_site = peak, site
+            page = Page((checked.header.height, checked.header.width))
+            faults += self._price(sample, source, path, page, found)
         found.sound_samples += all(fault.fix for fault in faults)
         for fault in faults:
             if fault.code is Code.UNREADABLE_IMAGE and checked.header and not self._spec.trainer:
                 fault = fault._replace(severity=Severity.WARNING)  # another OpenCV may do the reading
             found.add(fault, sample, path)
+
+    def _check_pdf(self, sample: Sample, source: Source, path: str, found: SourceFindings) -> None:
+        groups, faults = read_document(path, self._split.pdf_page)
+        for alike in groups:
+            faults += map(alike.named, self._price(sample, source, path, alike.page, found))
+            self.result.pdf_pages += len(alike.numbers)
+        found.sound_samples += 1
+        for fault in faults:
+            found.add(fault, sample, path)
+
+    def _price(self, sample: Sample, source: Source, path: str, page: Page, found: SourceFindings) -> list[Fault]:
+        result, faults = self.result, []
+        if page.pixels > result.largest_image[0] * result.largest_image[1]:
+            result.largest_image = page.size
+        peak, site = 0, None
+        for estimate, fault in self._memory.check(sample, source, path, page):
+            result.worst.add(estimate)
+            if estimate.bytes > peak and estimate.site is not Site.INPUT:
+                peak, site = estimate.bytes, estimate.site
+            if estimate.guard:
+                result.guarded[estimate.guard] += 1
+            if fault:
+                faults.append(fault)
+        if sample.instances and self._split.trains:
+            if (matching := self._matching.add(path, sample.instances, page.size)) > peak:
+                peak, site = matching, Site.MATCHING
+            self._box_counts.append(sample.instances)
+            if sample.instances >= MANY_BOXES:
+                self._crowded.append((found, Sample(None, sample.line, instances=sample.instances), path))
+        result.peaks.append(peak)
+        if peak > result.peak:
+            result.peak, result.peak_site = peak, site
+        return faults
 
     def check_boxes(self) -> None:
         if not self._split.matchings:

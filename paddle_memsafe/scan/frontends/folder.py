@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Protocol, cast
 
 from ...errors import MemSafeError
+from ...input_costs import PADDLEOCR_2
 from ...terms import Severity
 from ...trainers import TRAINERS
 from ..labels import FileQuirk, LabelFormat, Source, detect_format
@@ -33,6 +34,8 @@ def spec_for_folder(source: Source) -> ScanSpec:
         raise MemSafeError(f"{source.images} is not a folder")
     kind = source.format = detect_format(source)
     split, models = Split("data", [source], trains=True), []
+    if kind is LabelFormat.NONE:
+        source.has_pdfs, split.page_costs = True, PADDLEOCR_2
     for name in sorted(trainer.folder_frontend for trainer in TRAINERS if trainer.folder_frontend):
         frontend = cast(FolderFrontend, module_of(name))
         if effects := frontend.USUAL_FORMATS.get(kind):

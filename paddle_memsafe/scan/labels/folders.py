@@ -24,7 +24,8 @@ _LARGEST_JSON = 256 << 20
 
 
 def image_samples(source: Source) -> Iterator[Sample]:
-    return (Sample(name) for name in _files(source.images, lambda name: name.endswith(IMAGE_ENDINGS)))
+    endings = (*IMAGE_ENDINGS, ".pdf") if source.has_pdfs else IMAGE_ENDINGS
+    return (Sample(name) for name in _files(source.images, lambda name: name.endswith(endings)))
 
 
 def folder_format(labels: str) -> LabelFormat:

@@ -120,6 +120,8 @@ class Source:
     """The class names that VOC objects may have, where a config says."""
     needs_boxes: bool = False
     """Whether the trainer skips an image that has no usable box."""
+    has_pdfs: bool = False
+    """Whether the PDFs of a folder with no labels are read too."""
     table_rules: TableRules = field(default_factory=TableRules)
     open_lmdbs: dict[str, Any] = field(default_factory=dict)
     """LMDBs that this process has open, by real path. One cannot be opened twice."""

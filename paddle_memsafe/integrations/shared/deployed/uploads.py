@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import time
 
 import numpy as np
 
 from ....errors import BudgetError, MemSafeError
 from ....guards.policy import asks_for_inexact
 from ....input_costs import Page, PageCosts
-from ....runtime import settings
+from ....runtime import current, settings
 from ....runtime.service import service
 from ....scan.headers import header_of_bytes, header_of_file
 from ....settings import Budget
@@ -20,6 +21,25 @@ from .queues import hold_input, room_for_an_input
 __all__ = ["admit", "page_name", "page_of", "require_room"]
 
 _ALWAYS_FITS = 4 * MIB  # less than this may come from the heap's holes, which every limit counts as used
+_FRESH_SECONDS = 1
+_SMALL_SHARE = 1 / 8
+
+
+class _Room:
+    """Reading the limits takes a millisecond, so a recent reading serves an input that is far below it."""
+
+    def __init__(self) -> None:
+        self._last: tuple[int, float, Budget] | None = None
+
+    def for_input_of(self, needed: int) -> int:
+        if self._last:
+            room, when, budget = self._last
+            is_fresh = time.monotonic() - when < _FRESH_SECONDS and budget == settings().budget
+            if is_fresh and needed <= _SMALL_SHARE * room:
+                return room
+        room = room_for_an_input()
+        self._last = room, time.monotonic(), settings().budget
+        return room
 
 
 def page_name(file: object, index: int) -> str:
@@ -35,7 +55,7 @@ def page_of(image: object, has_second_decoder: bool = False) -> Page | None:
     if isinstance(image, np.ndarray):
         if image.ndim not in (2, 3):
             return None
-        return Page((image.shape[0], image.shape[1]), is_decoded=True, has_alpha=image.shape[2:] == (4,))
+        return Page((image.shape[0], image.shape[1]), is_decoded=True)
     try:
         if isinstance(image, (str, os.PathLike)):
             header = header_of_file(os.fspath(image))
@@ -58,7 +78,7 @@ def require_room(name: str | None, page: Page, costs: PageCosts, beside: int = 0
         return
     is_flexible = asks_for_inexact(settings().oversize)
     needed = beside + (costs.without_resizing(page) if is_flexible else costs.price(page, may_enlarge=False))
-    if needed <= _ALWAYS_FITS or needed <= (room := room_for_an_input()):
+    if needed <= _ALWAYS_FITS or needed <= (room := current().state(_Room).for_input_of(needed)):
         return
     work = "Preparing it" if page.is_decoded else "Decoding and preparing it"
     work += ", with the pages before it," if beside else ""

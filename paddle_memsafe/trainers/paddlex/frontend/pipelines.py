@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ....errors import MemSafeError
+from ....input_costs import PADDLEX
 from ....scan.config import Config
 from ....scan.labels import LabelFormat, Source
 from ....scan.resize import ResizeRule
@@ -34,7 +35,7 @@ def describe_pipeline(config: Config, spec: ScanSpec) -> None:
         raise MemSafeError(f"{config.path} is a pipeline file, which names no data. Give the pages too: {line}")
     if not os.path.isdir(spec.images):
         raise MemSafeError(f"{spec.images} is not a folder")
-    split = Split("data", [Source(LabelFormat.NONE, spec.images)], is_exported=True)
+    split = Split("data", [Source(LabelFormat.NONE, spec.images, has_pdfs=True)], is_exported=True, page_costs=PADDLEX)
     spec.splits.append(split)
     spec.model, spec.guard_keys = f"the {config.get('pipeline_name', str)} pipeline", ("oversize",)
     modules = sorted(_modules(config, ""), key=lambda module: module.key.count("."))
@@ -44,7 +45,6 @@ def describe_pipeline(config: Config, spec: ScanSpec) -> None:
         _price(config, spec, split, detector)
     if others := dict.fromkeys(module.model for module in modules if module is not detector):
         spec.not_examined.append(f"the memory of {', '.join(others)}")
-    spec.not_examined.append("PDF files")
 
 
 def _modules(config: Config, prefix: str) -> Iterator[_Module]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ....errors import MemSafeError
+from ....input_costs import PADDLEOCR_2, PADDLEX, Page, PageCosts, mupdf_page, pdfium_page
 from ....scan.frontends.deployed import Deployment
 from ....scan.resize import ResizeRule, Size, TransformTable
 from ....scan.spec import Fix, ScanSpec
@@ -27,11 +29,13 @@ class _Api:
     max_side_limit: float
     max_line_width: float
     prefix: str
+    page_costs: PageCosts
+    pdf_page: Callable[[float, float], Page]
 
 
 _APIS = {
-    2: _Api(960, "max", float("inf"), float("inf"), "det_"),
-    3: _Api(64, "min", 4000, 3200, "text_det_"),
+    2: _Api(960, "max", float("inf"), float("inf"), "det_", PADDLEOCR_2, mupdf_page),
+    3: _Api(64, "min", 4000, 3200, "text_det_", PADDLEX, pdfium_page),
 }
 
 
@@ -47,6 +51,7 @@ def describe_deployment(spec: ScanSpec, deployment: Deployment) -> None:
 
     split.network, split.is_exported = DEPLOYED_MODELS[deployment.model], True
     split.mask_head, split.trains, split.draws_border_maps = None, False, False
+    split.page_costs, split.pdf_page = PageCosts() if split.network.reads_lines else api.page_costs, api.pdf_page
     spec.caveat, spec.model = "", f"{deployment.model} in PaddleOCR {deployment.paddleocr}"
     if split.network.reads_lines:
         table = TransformTable({"line": lambda size, options: _line_size(size, api)}, {}, "")

@@ -134,6 +134,16 @@ def test_attention_that_depends_on_a_querys_place_is_not_chunked():
     assert not vision_language._chunks_agree(lambda *inputs: attend(*inputs, is_causal=True))
 
 
+@pytest.mark.parametrize(("client", "pages"), [(None, 8), ("a server's", 64)])
+def test_the_pages_that_paddleocr_vl_holds_at_once(client, pages):
+    def predict(self, input, use_queues=None):
+        return self.batch_sampler.batch_size, use_queues
+
+    sampler = SimpleNamespace(batch_size=64)
+    pipeline = SimpleNamespace(batch_sampler=sampler, vl_rec_model=SimpleNamespace(_genai_client=client))
+    assert (vision_language._predict(predict, pipeline, "a.pdf", True), sampler.batch_size) == ((pages, False), 64)
+
+
 def test_one_warning_for_each_back_end_and_for_rapidocr(capsys):
     paddle_memsafe.enable()
     from rapidocr_paddle import RapidOCR

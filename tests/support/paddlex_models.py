@@ -44,6 +44,11 @@ def _itself(value):
     return value
 
 
+def _transposed(value, axes):
+    """RT-DETR leaves out a last axis that stays in place, which only Paddle's eager mode allows."""
+    return paddle.transpose(value, [*axes, *range(len(axes), value.ndim)])
+
+
 def uvdoc(folder):
     from paddlex.inference.models.image_unwarping.modeling.uvdoc import UVDocConfig, UVDocNet
 
@@ -77,7 +82,8 @@ def layout(folder):
         backbone_config=backbone, **widths, **channels, **heads, decoder_layers=1, num_queries=10, num_labels=3
     )
     image = [None, 3, LAYOUT_SIDE, LAYOUT_SIDE]
-    return export(Layout(RTDETR(config)), folder, im_shape=[None, 2], image=image, scale_factor=[None, 2])
+    with mock.patch.object(paddle.pir.Value, "transpose", _transposed):
+        return export(Layout(RTDETR(config)), folder, im_shape=[None, 2], image=image, scale_factor=[None, 2])
 
 
 def layout_inputs(batch):

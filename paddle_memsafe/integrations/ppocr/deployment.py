@@ -35,14 +35,15 @@ _RUN_IN_BANDS = ("cpu", "gpu", "npu", "mlu")
 _CACHED_SHAPES = 1  # oneDNN keeps a copy of the weights for each input shape, and by default for ten shapes
 _GUARDED_CLASSES = {"det": "TextDetector", "rec": "TextRecognizer", "cls": "TextClassifier"}
 _THREADS = "calls from several threads"
-# Every other class that holds a predictor, by its module. These have no guard, but threads must take turns on them.
+# Every other class that holds a predictor, by its module, and the mode that it is created with.
+# These have no guard, but threads must take turns on them.
 _OTHER_MODELS = {
-    "tools.infer.predict_e2e": "TextE2E",
-    "tools.infer.predict_sr": "TextSR",
-    "ppstructure.layout.predict_layout": "LayoutPredictor",
-    "ppstructure.table.predict_structure": "TableStructurer",
-    "ppstructure.kie.predict_kie_token_ser": "SerPredictor",
-    "ppstructure.kie.predict_kie_token_ser_re": "SerRePredictor",
+    "tools.infer.predict_e2e": ("TextE2E", "e2e"),
+    "tools.infer.predict_sr": ("TextSR", "sr"),
+    "ppstructure.layout.predict_layout": ("LayoutPredictor", "layout"),
+    "ppstructure.table.predict_structure": ("TableStructurer", "table"),
+    "ppstructure.kie.predict_kie_token_ser": ("SerPredictor", "ser"),
+    "ppstructure.kie.predict_kie_token_ser_re": ("SerRePredictor", "re"),
 }
 
 
@@ -231,7 +232,7 @@ def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: An
     patcher = current().patcher
     patcher.install(_PATCHES_OF_SCRIPTS)
     if mode not in _GUARDED_CLASSES:
-        report_unprotected(f"PaddleOCR's exported {mode} model is not one that a guard covers.")
+        _report_other_model(mode)
     elif not any(patch.target.startswith(_GUARDED_CLASSES[mode]) for patch in [*patcher.applied(), *patcher.refused()]):
         report_unprotected(
             f"This script loads a {mode} model, but has no {_GUARDED_CLASSES[mode]} for a guard to cover."
@@ -267,8 +268,15 @@ def _model_patches(detector: str, recogniser: str, classifier: str, system: str,
 _PATCHES_OF_SCRIPTS = _model_patches("__main__", "__main__", "__main__", "__main__", optional=True)
 PATCHES = [
     *(
-        Patch(f"{package}{module}", f"{name}.__call__", "self ...", _in_turn, _THREADS, when_on("enable"))
-        for module, name in _OTHER_MODELS.items()
+        Patch(
+            f"{package}{module}",
+            f"{name}.__call__",
+            "self ...",
+            functools.partial(_unguarded, mode),
+            _THREADS,
+            when_on("enable"),
+        )
+        for module, (name, mode) in _OTHER_MODELS.items()
         for package in ("", "paddleocr.")
     ),
 ]

@@ -84,4 +84,4 @@ def _tell_of(forward: Forward[_Outputs], adjustment: Adjustment, parts: Parts) -
         log.info(f"{forward} does not fit in memory, so it ran in bands, with the same output")
     else:
         service().note_adjustment("split", is_exact=True)
-        log.info(f"The batch of {forward} does not fit in memory, so it ran in parts, with the same output")
+        log.info(f"{forward} does not fit in memory with its whole batch, which ran in parts, with the same output")

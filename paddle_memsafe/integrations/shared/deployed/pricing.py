@@ -31,12 +31,14 @@ class Pricing:
         self._outline = outline
         self._takes_any_size: bool | None = None
         self._assumed: NetworkCosts | None = None
+        self._is_known = False
         self._largest_probe = 0
 
     def expect_any_size(self) -> None:
         """For a model whose kind is known. Its program then need not be read."""
         if self._takes_any_size is None:
-            self._takes_any_size, self._assumed = True, SERVER_DETECTOR
+            self._takes_any_size = self._is_known = True
+            self._assumed = SERVER_DETECTOR
 
     @property
     def takes_any_size(self) -> bool:
@@ -65,7 +67,11 @@ class Pricing:
 
         def measure(side: int) -> int | None:
             if self.takes_any_size:
-                peak = peak_of([np.zeros((1, sample[0].shape[1], side, side), np.float32)])
+                blank = [np.zeros((1, sample[0].shape[1], side, side), np.float32)]
+                # Some models take much for the smallest image. Later probes are judged by the earlier ones.
+                if not (self._is_known or self._largest_probe or self._is_safe_to_run(blank, side * side, allowed())):
+                    return None
+                peak = peak_of(blank)
                 if peak or self._largest_probe:
                     self._largest_probe = max(self._largest_probe, side * side if peak else 0)
                     return peak

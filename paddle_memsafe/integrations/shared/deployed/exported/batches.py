@@ -5,6 +5,7 @@ Each variable is given a meaning, from the inputs on. An operation that has no r
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -87,7 +88,7 @@ def keeps_samples_apart(program: Program) -> bool:
     try:
         for operation in program.operations:
             proof.follow(operation)
-    except (_NotProved, KeyError):  # the second, for a variable that is not a tensor
+    except (_NotProved, ArithmeticError, LookupError, TypeError):  # or an operation has a form that is not known
         return False
     return all(proof.meanings.get(name) in (*_ROWS, _Tensor.DETECTIONS) for name in program.outputs)
 
@@ -119,8 +120,8 @@ class _Proof:
         is_switched_off = kind == "dropout" and operation.attributes.get("is_test")
         _require(is_switched_off or not any(word in kind for word in _RANDOM))
         if kind == "multiclass_nms3":  # its outputs are the boxes, their places in the whole batch, and their counts
-            _require(inputs == [_Tensor.SAMPLES] * 2 and self._program.suffix == ".json")
-            self.meanings.update({operation.outputs[0]: _Tensor.DETECTIONS, operation.outputs[-1]: _Tensor.SAMPLES})
+            _require(len(inputs) == 2 and all(each in _ROWS for each in inputs) and self._program.suffix == ".json")
+            self.meanings.update({operation.outputs[0]: _Tensor.DETECTIONS, operation.outputs[-1]: _Tensor.BLOCKS})
         elif sizes := self._sizes(operation, inputs):
             self.meanings[operation.outputs[0]] = sizes
         elif all(map(_is_shared, inputs)):
@@ -201,7 +202,9 @@ class _Proof:
         if kind == "reshape":  # which keeps the order of the values
             _require(source in _ROWS)
             if first in (0, -1):
-                return _Tensor.SAMPLES if first == 0 and source is _Tensor.SAMPLES else _Tensor.BLOCKS
+                old, new = (self._shape(names[0])[1:] for names in (operation.inputs, operation.outputs))
+                keeps_rows = first == 0 or (-1 not in old + new and math.prod(old) == math.prod(new))
+                return _Tensor.SAMPLES if keeps_rows and source is _Tensor.SAMPLES else _Tensor.BLOCKS
             return _rows_for(first)
         if _is_shared(source):  # each sample gets a copy
             is_one_row = rank <= len(others) or self._shape(operation.inputs[0])[:1] == (1,)

@@ -86,7 +86,7 @@ class ExportedModel:
             raise UnsupportedProgram("its files have been changed or removed since it was loaded")
         try:
             return PirProgram(path.read_bytes()) if path.suffix == ".json" else PdmodelProgram(path.read_bytes())
-        except (LookupError, OSError, StopIteration, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, OSError, StopIteration, TypeError, ValueError) as error:
             raise UnsupportedProgram(f"its program could not be read ({error!r})") from error
 
     def _load(self) -> _Loaded:

@@ -24,8 +24,8 @@ class Outline:
         program = self._read()
         if program is None or program.has_control_flow or len(program.inputs) != 1:
             return False
-        image = program.variables[program.inputs[0]]
-        return image.is_float32 and image.shape[2:] == (-1, -1)
+        image = program.variables.get(program.inputs[0])
+        return image is not None and image.is_float32 and image.shape[2:] == (-1, -1)
 
     @cached_property
     def keeps_samples_apart(self) -> bool:
@@ -34,4 +34,7 @@ class Outline:
 
     def estimated_peak(self, shapes: Sequence[Shape]) -> int | None:
         program = self._read()
-        return estimated_peak(program, shapes) if program else None
+        try:
+            return estimated_peak(program, shapes) if program else None
+        except (ArithmeticError, LookupError, TypeError, ValueError):  # an operation in a form that is not known
+            return None

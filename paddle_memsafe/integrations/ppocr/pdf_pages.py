@@ -18,7 +18,7 @@ from ..shared.deployed.uploads import page_name, require_room
 __all__ = ["PdfPages"]
 
 
-class PdfPages(list):  # type: ignore[type-arg]
+class PdfPages(list):
     """Stands in for the list that `read`, which is stock's `check_and_read`, would return.
 
     Stock code asks whether it is a list, and then only takes its length, slices it and loops over it. Other code may do

@@ -227,6 +227,16 @@ def _read_page(stock: Callable[..., Any], self: Any, img: Any, *args: Any, **kwa
         return stock(self, img, *args, **kwargs)
 
 
+def _unguarded(mode: str, stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The model may have been created before the toolkit was switched on."""
+    _report_other_model(mode)
+    return _in_turn(stock, *args, **kwargs)
+
+
+def _report_other_model(mode: str) -> None:
+    report_unprotected(f"PaddleOCR's exported {mode} model is not one that a guard covers.")
+
+
 def _create_predictor(stock: Callable[..., Any], args: Any, mode: str, *more: Any, **kwargs: Any) -> Any:
     """A script such as `predict_det.py` defines its class in `__main__`, where no import can show it."""
     patcher = current().patcher

@@ -57,6 +57,11 @@ def export(folder, ending, side=8):
     return Engine(folder / "inference.json", folder / "inference.pdiparams", True, new_config)
 
 
+def detections(x):
+    boxes, scores = x[:, :64].reshape([-1, 16, 4]), x[:, 64:].reshape([-1, 4, 16])
+    return paddle._C_ops.multiclass_nms3(boxes, scores, None, 0.1, 10, 10, 0.5, False, 1.0, -1)
+
+
 def batch_of(x):
     return paddle.shape(x)[0]
 
@@ -64,8 +69,11 @@ def batch_of(x):
 APART = {
     "softmax": lambda x: F.softmax(x, axis=1),
     "boxes": lambda x: x.reshape([batch_of(x), -1, 4]).topk(3, axis=1)[0].reshape([-1, 4]),
+    "detections": lambda x: detections(x)[0],
+    "their counts": lambda x: detections(x)[2],
 }
 MIXED = {
+    "the places of detections in the batch": lambda x: detections(x)[1],
     "a mean of all": lambda x: x - x.mean(),
     "a maximum of the batch": lambda x: x / x.max(axis=0),
     "a softmax along the batch": lambda x: F.softmax(x, axis=-2),

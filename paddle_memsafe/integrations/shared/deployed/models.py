@@ -9,16 +9,20 @@ import numpy as np
 
 from ....guards.oversize import Adjustment, Forward, Outcome
 from ....guards.policy import asks_for_inexact, exact_only
+from ....guards.retry import attempt
 from ....log import log
 from ....probes.budget import allowance
 from ....runtime import settings
 from ....runtime.service import service
+from ....settings import Budget
+from ....sizes import MIB
 from .parts import Parts
 from .predictors import Predictor, RunModel
 
 __all__ = ["input_name", "run_guarded"]
 
 _LARGE_PAGE = 1_000_000  # pixels. The tensors of such a page would be freed at the end of the call in any case
+_SLIGHT = 32 * MIB  # such a call, a classifier's for example, fits in the headroom, and takes less time than queueing
 _Outputs = list[np.ndarray]
 
 
@@ -50,6 +54,10 @@ def run_guarded(
     batch, sample = (len(largest), [each[:1] for each in inputs]) if is_batch else (1, inputs)
     size = (largest.shape[2], largest.shape[3]) if largest.ndim == 4 else (1, largest.size // batch)
     pixels = pricing.priced_pixels(size[0] * size[1], predictor.guard.cost)
+    assumed = pricing.assumed(sample, pixels)
+    is_slight = not pricing.takes_any_size and batch * pixels * assumed.cpu <= _SLIGHT and values.budget == Budget()
+    if is_slight and (success := attempt(run)):
+        return Outcome(success.result)
     parts = Parts(predictor, run_model, inputs, batch, pixels)
     peak_of = functools.partial(predictor.peak_of, run_model)
     forward = Forward(
@@ -58,7 +66,7 @@ def run_guarded(
         size=size,
         run=run,
         measure=pricing.measure(peak_of, sample, pixels, lambda: allowance(predictor.memory, values.budget)),
-        assumed=pricing.assumed(sample, pixels),
+        assumed=assumed,
         bands=parts if predictor.exported else None,
         run_tiled=run_tiled,
         run_scaled=run_scaled,

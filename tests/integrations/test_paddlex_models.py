@@ -69,6 +69,7 @@ def batch_of(x):
 APART = {
     "softmax": lambda x: F.softmax(x, axis=1),
     "boxes": lambda x: x.reshape([batch_of(x), -1, 4]).topk(3, axis=1)[0].reshape([-1, 4]),
+    "a product with a vector": lambda x: paddle.matmul(x.reshape([-1, 8]), paddle.ones([8])),
     "detections": lambda x: detections(x)[0],
     "their counts": lambda x: detections(x)[2],
 }

@@ -57,7 +57,7 @@ def _attend(
 
     attend = functools.partial(stock, module, scaling=scaling, dropout=dropout, **kwargs)
     if module.training:
-        return attend(query, key, value, attention_mask)  # type: ignore[no-any-return]
+        return attend(query, key, value, attention_mask)
 
     def run_chunked(rows: int) -> tuple[Tensor, None]:
         require_agreement((_attend, stock), lambda: _chunks_agree(attend))
@@ -83,7 +83,7 @@ def _in_chunks(attend: Callable[..., Any], query: Any, key: Any, value: Any, mas
             has_rows = mask is not None and mask.ndim > 1 and mask.shape[-2] > 1
             own_mask = mask[..., start : start + rows, :] if has_rows else mask
             outputs.append(attend(query[:, :, start : start + rows], key, value, own_mask)[0])
-    return paddle.concat(outputs, axis=1)  # type: ignore[no-any-return]
+    return paddle.concat(outputs, axis=1)
 
 
 def _chunks_agree(attend: Callable[..., Any]) -> bool:
@@ -91,8 +91,10 @@ def _chunks_agree(attend: Callable[..., Any]) -> bool:
     import paddle
 
     random = np.random.default_rng(0)
-    *inputs, mask = (paddle.to_tensor(random.normal(size=(1, 2, 7, 7)).astype(np.float32)) for _ in range(4))
-    pairs = [(attend(*inputs, each)[0], _in_chunks(attend, *inputs, each, rows=3)) for each in (None, mask)]
+    query, key, value, mask = (paddle.to_tensor(random.normal(size=(1, 2, 7, 7)).astype(np.float32)) for _ in range(4))
+    pairs = [
+        (attend(query, key, value, each)[0], _in_chunks(attend, query, key, value, each, 3)) for each in (None, mask)
+    ]
     return all(
         whole.shape == ours.shape and np.allclose(whole.numpy(), ours.numpy(), atol=1e-3) for whole, ours in pairs
     )

@@ -149,8 +149,9 @@ class _Proof:
         if kind in (*_COPIES, "reshape", "unsqueeze", "squeeze") and self._rank(operation.outputs[0]) <= 1:
             is_kept = kind != "cast" or all(isinstance(item, _Length) for item in lists[0])
             return _Sizes(lists[0]) if is_kept else None
-        if kind == "slice" and len(lists) == 3 and not any(isinstance(each[0], _Length) for each in lists[1:]):
-            return _Sizes(lists[0][int(lists[1][0]) : int(lists[2][0])])
+        if kind == "slice" and len(lists) == 3:
+            bounds = [int(item) for item in (*lists[1], *lists[2]) if not isinstance(item, _Length)]
+            return _Sizes(lists[0][bounds[0] : bounds[1]]) if len(bounds) == 2 else None
         if kind in ("multiply", "scale") and not attributes.get("bias") and list(map(len, lists)) == [1, 1]:
             factors = [items[0] for items in lists if items[0] not in _OF_THE_BATCH]
             if len(factors) == 1 and (isinstance(factors[0], _Length) or factors[0] % 1 == 0):
@@ -221,10 +222,10 @@ class _Proof:
         _require(attributes.get("axis") != 0)
         if operation.kind == "matmul":
             ranks = [self._rank(name) for name in operation.inputs]
-            _require(min(ranks) >= 2)
-            if rank == 2:  # the rows are then one side of the product
+            _require(ranks[0] >= 2)
+            if rank <= 2 or ranks[1] == 1:  # the rows are then one side of the product
                 is_turned = attributes.get("transpose_x") or attributes.get("transpose_X")
-                _require(inputs[0] in _ROWS and _is_shared(inputs[1]) and not is_turned)
+                _require(inputs[0] in _ROWS and _is_shared(inputs[1]) and ranks[1] <= 2 and not is_turned)
                 return _Tensor.SAMPLES if inputs[0] is _Tensor.SAMPLES else _Tensor.BLOCKS
         for name, meaning in zip(operation.inputs, inputs):
             if _is_shared(meaning):

@@ -175,7 +175,7 @@ def peers(folder):
         rows.append([f"{share:.0%} of stock's tensors", *(f"{ratio:.2f}" if ratio else "fails" for ratio in ratios)])
         rows[-1].append("trains" if recomputed else "fails")
         met &= bool(ours) and ratios[0] <= MOST_MOVED and ours["weights"] == stock["weights"]
-    fitting = train(folder, [*words, "Global.epoch_num=3"], stock["allocated"] * 3 // 2, STEPS="50", ALTERNATE="1")
+    fitting = train(folder, [*words, "Global.epoch_num=5"], stock["allocated"] * 3 // 2, STEPS="91", ALTERNATE="1")
     rows.append(["150%", f"{fitting['moved']} bytes, in {fitting['time']:.3f} times the time", "", ""])
     met &= not fitting["moved"] and fitting["time"] <= MOST_TIME
     return finish(["Card", "Offloading moves", "Moving everything", "Recompute"], rows, met)

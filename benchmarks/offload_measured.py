@@ -1,7 +1,7 @@
 """`offload_measured.py SCRIPT ARG...` runs a training for `offload.py`, and prints its weights and its peaks.
 
 It ends after STEPS steps. MOVE_EVERYTHING sends every saved activation to the host. ALTERNATE switches offloading on and
-off from step to step, and compares their processor times.
+off every few steps, and compares their processor times.
 """
 
 import hashlib
@@ -18,6 +18,7 @@ import paddle_memsafe
 from paddle_memsafe.integrations.frameworks.paddle import offload
 from paddle_memsafe.integrations.frameworks.paddle.aliases import alias
 
+BLOCK = 3
 core = paddle.framework.core
 found = {"steps": 0, "moved": 0, "host": 0}
 moved_by_peer, times = [], []
@@ -50,8 +51,8 @@ def counted(stock):
         stock(owner, *args, **kwargs)
         found["steps"] += 1
         times.append(time.process_time())
-        if "ALTERNATE" in os.environ:
-            paddle_memsafe.enable(offload="off" if found["steps"] % 2 else "auto")
+        if "ALTERNATE" in os.environ and found["steps"] % BLOCK == 1:
+            paddle_memsafe.enable(offload="auto" if found["steps"] // BLOCK % 2 else "off")
         if found["steps"] == int(os.environ.get("STEPS", 20)):
             finish(owner.parameters() if isinstance(owner, paddle.nn.Layer) else owner._parameter_list)
 
@@ -63,9 +64,9 @@ def finish(parameters):
     assert np.isfinite(weights).all()
     found["weights"] = hashlib.sha256(weights).hexdigest()
     found.update({kind.lower(): core.device_memory_stat_peak_value(kind, 0) for kind in ("Allocated", "Reserved")})
-    seconds = np.diff(times)  # the first had offloading off
     if "ALTERNATE" in os.environ:
-        found["time"] = float(np.median(seconds[1::2]) / np.median(seconds[::2]))
+        off, on = np.diff(times).reshape(-1, 2, BLOCK)[..., 1:].transpose(1, 0, 2)  # without the steps that switch
+        found["time"] = float(np.median(on / off))
     print("RESULT", json.dumps(found), flush=True)
     os._exit(0)
 

@@ -10,11 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from ..log import warn_once
 from ..probes.family import start_of
@@ -25,6 +25,8 @@ __all__ = ["Ledger"]
 
 _POLL_SECONDS = 0.01
 _LOCK_SECONDS = 5  # it is held for microseconds, unless its holder has been suspended
+_LIVENESS_SECONDS = 0.25
+_REMEMBERED = 256
 _IDLE = (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD, psutil.STATUS_STOPPED)
 
 
@@ -41,7 +43,7 @@ class Ledger:
     @contextmanager
     def claim(self, is_step: bool, size: int | None, deadline: float | None = None) -> Iterator[None]:
         """Wait for a turn, and hold it inside the block. Raises TimeoutError once `time.monotonic()` passes `deadline`."""
-        mine = Claim(os.getpid(), start_of(os.getpid()), threading.get_ident(), is_step, size)
+        mine = Claim(*_own_identity(os.getpid()), threading.get_ident(), is_step, size)
         try:
             while not self._ask(mine):
                 if deadline is not None and time.monotonic() >= deadline:
@@ -75,7 +77,7 @@ class Ledger:
     def _others(self) -> list[Claim]:
         caller = os.getpid(), threading.get_ident()
         try:
-            return [claim for claim in _living(self._read()) if (claim.pid, claim.thread) != caller]
+            return [claim for claim in _living(_read(self._path())) if (claim.pid, claim.thread) != caller]
         except OSError:
             return []
 
@@ -83,7 +85,8 @@ class Ledger:
     def _editing(self) -> Iterator[list[Claim]]:
         """The claims of living processes. What the block makes of the list is saved, whole or not at all."""
         try:
-            lock = FileLock(self._path(".lock"), _LOCK_SECONDS, mode=0o600)
+            path = self._path()
+            lock = _lock_on(path.with_suffix(".lock"), os.getpid())
             lock.acquire(poll_interval=0.001)
         except OSError as error:  # filelock's Timeout is one
             _warn(error)
@@ -92,55 +95,72 @@ class Ledger:
         try:
             before: list[Claim] = []
             with suppress(OSError):
-                before = self._read()
+                before = _read(path)
             claims = _living(before)
             yield claims
             if claims != before:
-                self._write(claims)
+                _write(path, claims)
         finally:
             lock.release()
 
-    def _read(self) -> list[Claim]:
-        try:
-            return [Claim(*row) for row in json.loads(self._path(".json").read_bytes())]
-        except (FileNotFoundError, ValueError, TypeError):  # the next write mends it
-            return []
-
-    def _write(self, claims: list[Claim]) -> None:
-        """An empty ledger is deleted, which works on a full disk too."""
-        path, draft = self._path(".json"), self._path(".new")
-        try:
-            if claims:
-                with open(draft, "w", opener=functools.partial(os.open, mode=0o600)) as file:
-                    json.dump(list(map(astuple, claims)), file)
-                draft.replace(path)
-            else:
-                path.unlink(missing_ok=True)
-        except OSError as error:
-            _warn(error)
-            with suppress(OSError):
-                path.unlink()  # or a claim that has ended would stay in it
-
-    def _path(self, suffix: str) -> Path:
-        return private_folder(self._folder) / f"{self._name}{suffix}"
+    def _path(self) -> Path:
+        return private_folder(self._folder) / f"{self._name}.json"
 
     def _held(self, pid: int) -> int:
         with suppress(psutil.Error):
-            return int(psutil.Process(pid).memory_info().rss) if self._is_host else 0
+            return int(_process(pid).memory_info().rss) if self._is_host else 0
         return 0
+
+
+def _read(path: Path) -> list[Claim]:
+    try:
+        return [Claim(*row) for row in json.loads(path.read_bytes())]
+    except (FileNotFoundError, ValueError, TypeError):  # the next write mends it
+        return []
+
+
+def _write(path: Path, claims: list[Claim]) -> None:
+    """An empty ledger is deleted, which works on a full disk too."""
+    draft = path.with_suffix(".new")
+    try:
+        if claims:
+            with open(draft, "w", opener=functools.partial(os.open, mode=0o600)) as file:
+                file.write(json.dumps([list(vars(claim).values()) for claim in claims]))
+            draft.replace(path)
+        else:
+            path.unlink(missing_ok=True)
+    except OSError as error:
+        _warn(error)
+        with suppress(OSError):
+            path.unlink()  # or a claim that has ended would stay in it
 
 
 def _living(claims: list[Claim]) -> list[Claim]:
     """A process that has been killed or suspended takes no more memory, so it must block nobody."""
-    own = os.getpid()
+    own, moment = _own_identity(os.getpid()), int(time.monotonic() / _LIVENESS_SECONDS)
+    return [each for each in claims if (each.pid, each.started) == own or _is_active(each.pid, each.started, moment)]
 
-    @functools.cache
-    def is_active(pid: int, started: int) -> bool:
-        with suppress(psutil.Error):
-            return start_of(pid) == started and (pid == own or psutil.Process(pid).status() not in _IDLE)
-        return False
 
-    return [claim for claim in claims if is_active(claim.pid, claim.started)]
+@functools.lru_cache(_REMEMBERED)
+def _is_active(pid: int, started: int, moment: int) -> bool:
+    """Reading a process's state is slow, so an answer holds for one `moment`."""
+    with suppress(psutil.Error):
+        return start_of(pid) == started and _process(pid).status() not in _IDLE
+    return False
+
+
+@functools.cache
+def _own_identity(pid: int) -> tuple[int, int]:
+    return pid, start_of(pid)
+
+
+_process = functools.lru_cache(_REMEMBERED)(psutil.Process)
+
+
+@functools.lru_cache(_REMEMBERED)
+def _lock_on(path: Path, pid: int) -> BaseFileLock:
+    """Each thread has its own turn on it. A forked process needs another object."""
+    return FileLock(path, _LOCK_SECONDS, mode=0o600)
 
 
 def _pid_namespace() -> str:

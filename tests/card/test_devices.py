@@ -114,8 +114,8 @@ def fail():
 
 paddle.device.cuda.empty_cache = fail
 paddle_memsafe.enable(budget="200MiB")
-from paddle_memsafe.integrations.ppocr import inference
-run_model = inference._run_model
+from paddle_memsafe.integrations.ppocr import deployment
+run_model = deployment._run_model
 
 def with_activations(model, x):  # Paddle Inference keeps the real ones on the host
     tensor_on_card = paddle.base.core.DenseTensor()
@@ -123,7 +123,7 @@ def with_activations(model, x):  # Paddle Inference keeps the real ones on the h
     tensor_on_card._alloc_float(paddle.CustomPlace(*PLACE))
     return run_model(model, x)
 
-inference._run_model = with_activations
+deployment._run_model = with_activations
 adjusted = read()
 time.sleep(0.4)
 result(whole=whole, adjusted=adjusted, touched=touched())

@@ -66,6 +66,6 @@ def test_a_pod_that_is_killed_whole(tmp_path):
 
 def test_a_dry_runs_script_gets_a_new_stream_for_its_output(tmp_path):
     """In a console of Windows, the old stream holds a handle that has been closed."""
-    code = "import sys; old = sys.stdout; from paddle_memsafe.integrations import dry_run; dry_run.start(); "
+    code = "import sys; old = sys.stdout; from paddle_memsafe.integrations.shared import dry_run; dry_run.start(); "
     run = python("-c", code + "print('新', old not in (sys.stdout, sys.__stdout__))")
     assert (run.out, run.err) == ("", "新 True\n")

@@ -14,7 +14,6 @@ MODELS = {
         "type": "DeepLabV3P",
         "backbone": {"type": "ResNet18_vd", "output_stride": 16},
         "backbone_indices": [0, 3],
-        "aspp_out_channels": 32,
     },
     "OCRNet": {
         "type": "OCRNet",

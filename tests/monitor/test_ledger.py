@@ -72,13 +72,15 @@ def test_a_process_that_is_killed_or_suspended_blocks_nobody(tmp_path, ending):
     ledger = Ledger("limit", lambda: FREE, True, tmp_path)
     command = [sys.executable, "-c", HOLD, tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=ROOT) as holder:
-        holder.stdout.readline()
-        assert not gets_a_turn(ledger)
-        assert gets_a_turn(Ledger("another limit", lambda: FREE, True, tmp_path))
-        assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
-        holder.send_signal(getattr(signal, ending))
-        assert gets_a_turn(ledger, seconds=10)
-        holder.kill()
+        try:
+            holder.stdout.readline()
+            assert not gets_a_turn(ledger)
+            assert gets_a_turn(Ledger("another limit", lambda: FREE, True, tmp_path))
+            assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
+            holder.send_signal(getattr(signal, ending))
+            assert gets_a_turn(ledger, seconds=10)
+        finally:
+            holder.kill()
     assert not list(tmp_path.rglob("*.json"))
 
 

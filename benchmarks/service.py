@@ -70,7 +70,7 @@ def answers_of(server, uploads, kill_at=None):
             os.kill(max(server.workers, key=lambda pid: psutil.Process(pid).cpu_percent(0.05)), signal.SIGKILL)
         try:
             response = server.post(upload)
-        except requests.ConnectionError:
+        except requests.RequestException:
             return None
         return response.status_code, response.text
 

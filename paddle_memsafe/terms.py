@@ -124,7 +124,7 @@ class Refusal(Term):
     UPLOAD = "upload"
     """Decoding and preparing the input would not fit, whatever the network."""
     BUSY = "busy"
-    """Other calls held the memory for longer than the `wait` setting. The same call may succeed later."""
+    """Other calls held the memory for longer than `wait`, or hold part of what a step needs. It may succeed later."""
 
 
 class Protection(Term):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-__all__ = ["Claim", "grown_since_claimed", "is_due", "still_to_come"]
+__all__ = ["Claim", "grown_since_claimed", "is_due", "still_to_come", "to_be_given_back"]
 
 _USABLE = 0.9
 _SHARE_OF_INPUTS = 1 / 3  # the rest is kept for the steps
@@ -49,6 +49,15 @@ def grown_since_claimed(claims: Sequence[Claim], held: Held) -> dict[int, int]:
                 before.get(claim.pid, 0), claim.held_before
             )  # the latest start errs on the safe side
     return {pid: max(0, held(pid) - start) for pid, start in before.items()}
+
+
+def to_be_given_back(claims: Sequence[Claim], held: Held) -> int:
+    """The most bytes that running claims will free. A process counts from its lowest start, which is its input's."""
+    lowest: dict[int, int] = {}
+    for claim in claims:
+        if claim.held_before is not None:
+            lowest[claim.pid] = min(lowest.get(claim.pid, claim.held_before), claim.held_before)
+    return sum(max(0, held(pid) - start) for pid, start in lowest.items())
 
 
 def still_to_come(claims: Sequence[Claim], held: Held) -> int:

@@ -19,7 +19,7 @@ from filelock import BaseFileLock, FileLock
 from ..log import warn_once
 from ..probes.family import start_of
 from ..probes.private_folder import private_folder
-from .claims import Claim, grown_since_claimed, is_due, still_to_come
+from .claims import Claim, is_due, still_to_come, to_be_given_back
 
 __all__ = ["Ledger"]
 
@@ -57,13 +57,16 @@ class Ledger:
     def others_wait(self) -> bool:
         return any(not claim.is_running for claim in self._others())
 
+    def others_run(self) -> bool:
+        return any(claim.is_running for claim in self._others())
+
     def promised_to_others(self) -> int:
         """Bytes that look free, but that other calls are about to take."""
         return still_to_come(self._others(), self._held)
 
     def taken_by_others(self) -> int:
         """Bytes that other calls hold now, and will give back."""
-        return sum(grown_since_claimed(self._others(), self._held).values())
+        return to_be_given_back(self._others(), self._held)
 
     def _ask(self, mine: Claim) -> bool:
         with self._editing() as claims:
@@ -89,19 +92,27 @@ class Ledger:
             lock = _lock_on(path.with_suffix(".lock"), os.getpid())
             lock.acquire(poll_interval=0.001)
         except OSError as error:  # filelock's Timeout is one
-            _warn(error)
+            self._start_afresh(error)
             yield []
             return
         try:
             before: list[Claim] = []
-            with suppress(OSError):
+            try:
                 before = _read(path)
+            except OSError as error:
+                self._start_afresh(error)
             claims = _living(before)
             yield claims
             if claims != before:
                 _write(path, claims)
         finally:
             lock.release()
+
+    def _start_afresh(self, error: OSError) -> None:
+        """A claim that cannot be taken out would block the others for ever. Deleting needs no lock and no descriptor."""
+        _warn(error)
+        with suppress(OSError):
+            self._path().unlink()
 
     def _path(self) -> Path:
         return private_folder(self._folder) / f"{self._name}.json"

@@ -10,7 +10,7 @@ from ...runtime import report_unprotected
 __all__ = ["check_model", "is_covered", "options_of"]
 
 _PADDLE_RUNNERS = {"PaddleStaticRunner", "PaddleInfer"}  # the second is its name up to 3.3
-_GUARDED_LAYERS = {"PaddleOCRVLForConditionalGeneration"}
+_VISION_LANGUAGE_MODELS = {"PaddleOCRVLForConditionalGeneration"}
 _BACK_ENDS = {
     "PaddleDynamicRunner": "Paddle's dynamic engine",
     "ONNXRuntimeRunner": "ONNX Runtime",
@@ -43,8 +43,13 @@ def check_model(model: object) -> None:
         _report("Transformers")
     elif runner is None:
         _report(type(model).__name__)
-    elif _GUARDED_LAYERS.isdisjoint(_class_names(runner)):
+    elif _VISION_LANGUAGE_MODELS.isdisjoint(_class_names(runner)):
         is_covered(runner)
+    else:
+        report_unprotected(
+            "No guard covers the language model of PaddleOCR-VL. Only its pages and its vision attention are guarded.",
+            "If memory runs out, lower max_pixels or max_new_tokens, or run the model on a server with vl_rec_backend.",
+        )
 
 
 def _class_names(value: object) -> list[str]:

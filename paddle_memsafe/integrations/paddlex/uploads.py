@@ -22,6 +22,7 @@ from ...runtime import Patch, current, settings, when_on
 from ...runtime.rewiring import global_of
 from ...runtime.service import ServiceCall, service
 from ...settings import Budget
+from ...terms import Refusal
 from ...trainers.ppocr.frontend.transforms import det_resize_for_test
 from ..shared.deployed.queues import hold_input
 from ..shared.deployed.uploads import admit, page_name, page_of, require_room
@@ -62,6 +63,8 @@ class _Thread(threading.local):
     ready: Any = None
     """A batch that the next sampler is to give, in place of its own."""
     claimed_for: ServiceCall | None = None
+    hands_on: bool = False
+    """Whether the next sampler's batches go to other threads. They make the claims, and would wait for this one's."""
 
 
 @contextmanager
@@ -95,6 +98,8 @@ def _costs_of(owner: object, options: Mapping[str, Any], prefix: str) -> PageCos
 
 def _predict(stock: Callable[..., Any], self: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     """A limit that is given by position is not seen, so the detector's input is then left out of the price."""
+    if vars(self).get("_multi_device_inference"):
+        return _started_with("hands_on", True, iter(stock(self, *args, **kwargs)))
     pipeline = vars(self).get("_pipeline")
     reader = getattr(pipeline, "general_ocr_pipeline", pipeline)
     costs = PADDLEX if len(args) > 1 else _costs_of(reader, kwargs, "text_det_")
@@ -122,21 +127,21 @@ def _sample(stock: Callable[..., Generator[Any, None, None]], self: Any, inputs:
     if state.intake:  # the files of a folder
         yield from stock(self, inputs)
         return
-    intake = _Intake(state.costs, claims_each_page=False)
+    intake, may_claim = _Intake(state.costs, claims_each_page=False), not state.hands_on
     with closing(stock(self, inputs)) as batches:  # a refusal must not leave PDFium locked
         while True:
             call = service().open_call
             is_first = call is None or current().state(_Thread).claimed_for is not call
-            intake.claims_each_page, intake.rendered = is_first and self.batch_size == 1, 0
+            intake.claims_each_page, intake.rendered = may_claim and is_first and self.batch_size == 1, 0
             with _with_state("intake", intake):
                 batch = next(batches, _DONE)
             if batch is _DONE:
                 return
-            _admit_batch(batch, intake.costs, is_first)
+            _admit_batch(batch, intake.costs, is_first, may_claim)
             yield batch
 
 
-def _admit_batch(batch: Any, costs: PageCosts, is_first: bool) -> None:
+def _admit_batch(batch: Any, costs: PageCosts, is_first: bool, may_claim: bool) -> None:
     """The later batches of a call are mostly parts of its first, which one model hands to the next."""
     if not is_first and not any(batch.input_paths):
         return
@@ -150,7 +155,7 @@ def _admit_batch(batch: Any, costs: PageCosts, is_first: bool) -> None:
             decoded = 0 if page.is_decoded else DECODED * page.pixels
             held, working = held + decoded, max(working, costs.price(page) - decoded)
     state, call = current().state(_Thread), service().open_call
-    if call and held + working and state.claimed_for is not call:
+    if may_claim and call and held + working and state.claimed_for is not call:
         state.claimed_for = call
         hold_input(held + working)
 
@@ -198,6 +203,8 @@ def _in_the_server(stock: Callable[..., Any]) -> Iterator[_Intake]:
         with service().call(), _with_state("intake", intake):
             yield intake
     except BudgetError as error:
+        if error.refusal is Refusal.BUSY:  # the upload is not too large
+            raise
         raise global_of(stock, "ImageTooLargeError")(str(error)) from error
 
 

@@ -19,6 +19,7 @@ from ....terms import Refusal
 from ....trainers.ppocr.costs import SERVER_DETECTOR
 from .models import input_name, run_guarded
 from .predictors import Predictor, RunModel
+from .queues import busy_if_others_are_the_cause
 
 __all__ = ["detect", "limited_resize"]
 
@@ -43,10 +44,11 @@ def limited_resize(
     problem = f"{input_name()} ({source[1]}x{source[0]}) would be resized to {size[1]}x{size[0]}"
     if not asks_for_inexact(mode):
         allowed, needed = limits.exceeded_by(size)
-        if limits.can_keep(source, size):
-            raise allowed.exceeded(f"{problem}, and memsafe.oversize is {mode}", needed, Refusal.NOT_ALLOWED)
-        remedy = "set memsafe.oversize=cap to read it at a smaller size"
-        raise allowed.exceeded(f"{problem}, which does not fit in memory; {remedy}", needed, Refusal.NOTHING_FITS)
+        with busy_if_others_are_the_cause():
+            if limits.can_keep(source, size):
+                raise allowed.exceeded(f"{problem}, and memsafe.oversize is {mode}", needed, Refusal.NOT_ALLOWED)
+            remedy = "set memsafe.oversize=cap to read it at a smaller size"
+            raise allowed.exceeded(f"{problem}, which does not fit in memory; {remedy}", needed, Refusal.NOTHING_FITS)
     service().note_adjustment(Adjustment.CAPPED, is_exact=False)
     log.warning(f"{problem}, which does not fit in memory. It was capped at {limited[1]}x{limited[0]}")
     return limited

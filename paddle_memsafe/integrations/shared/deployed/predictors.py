@@ -22,6 +22,7 @@ from .exported import Engine, ExportedModel, Outline
 from .idle_memory import IdleMemory
 from .pricing import Pricing
 from .protocols import NativePredictor
+from .turns import lock_of
 
 __all__ = ["Predictor", "RunModel", "predictor_for"]
 
@@ -42,7 +43,6 @@ class Predictor:
         self.outline = Outline(self.exported.read_program if self.exported else lambda: None)
         self.pricing = Pricing(self.outline)
         self._native = weakref.ref(native)
-        self._lock = threading.RLock()  # Paddle's predictor keeps its inputs and outputs in itself
         place = Device(device)
         self.memory, self._gate = place.memory, place.gate
         self._allocator, self._idle_memory = place.allocator, place.idle_memory
@@ -67,7 +67,7 @@ class Predictor:
 
     def run(self, run_model: RunModel, *inputs: np.ndarray) -> list[np.ndarray]:
         """Run it for one thread at a time. If memory runs out, what it had allocated is freed."""
-        with service().call() as call, self._lock:
+        with service().call() as call, lock_of(self):
             for idle_memory in (self._idle_memory, current().state(IdleMemory).host):
                 call.when_done[idle_memory] = idle_memory.return_if_large
             shapes = [each.shape for each in inputs]
@@ -95,7 +95,7 @@ class Predictor:
         Paddle 3 holds Python's lock while a predictor runs, so no thread can watch it. On a CPU the peak counter is
         read instead, and on a GPU what the allocator has had to reserve.
         """
-        with self._lock:
+        with lock_of(self):
             self.release()  # or it would reuse the tensors of an earlier call
             self._allocator.reset_host_peak()
             reserved = self._gpu_reserved()
@@ -116,12 +116,12 @@ class Predictor:
 
     def clear_tensors(self) -> None:
         """Free the tensors that it keeps from its largest call so far, unless another thread is using it."""
-        native = self._native()
-        if native is not None and self._lock.acquire(blocking=False):
+        native, lock = self._native(), lock_of(self)
+        if native is not None and lock.acquire(blocking=False):
             try:
                 native.clear_intermediate_tensor()
             finally:
-                self._lock.release()
+                lock.release()
 
     def _gpu_reserved(self) -> int:
         return self._allocator.sizes().get(Series.GPU_RESERVED, 0)

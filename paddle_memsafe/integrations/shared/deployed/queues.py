@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+from ....errors import BudgetError
 from ....guards.ledger import Ledger
 from ....guards.sharing import BudgetGate
 from ....probes.budget import MemorySource, allowance
@@ -15,10 +16,19 @@ from ....probes.host import HostMemory
 from ....probes.readings import MemoryLimit
 from ....runtime import current, settings
 from ....runtime.service import service
+from ....settings import Budget
 from ....sizes import format_bytes
 from ....terms import DeviceKind, Refusal
+from .turns import has_a_turn
 
-__all__ = ["ServiceGate", "SharedMemory", "hold_input", "host_ledger", "room_for_an_input"]
+__all__ = [
+    "ServiceGate",
+    "SharedMemory",
+    "busy_if_others_are_the_cause",
+    "hold_input",
+    "host_ledger",
+    "room_for_an_input",
+]
 
 
 class _Host:
@@ -84,7 +94,8 @@ class ServiceGate:
                 turns.enter_context(self._threads.alone(deadline))
                 turns.enter_context(self._ledger.claim(True, size, deadline))
             try:
-                yield
+                with busy_if_others_are_the_cause():
+                    yield
             finally:
                 if self._ledger.others_wait():  # they cannot use what this process keeps for its next call
                     self._memory.release_cache()
@@ -96,20 +107,43 @@ class _Input(threading.local):
 
 def room_for_an_input() -> int:
     """The most host memory that this call could have, once the calls that are running have ended."""
-    memory, budget = HostMemory(), settings().budget
-    allowed = allowance(memory, budget)
+    taken_before = host_ledger().taken_by_others()  # a call may end while the limit is being read
+    allowed = allowance(HostMemory(), settings().budget)
     if not allowed.is_automatic or allowed.limit.kind.is_per_process:
         return allowed.utmost
-    return allowed.utmost + host_ledger().taken_by_others()
+    return allowed.utmost + max(taken_before, host_ledger().taken_by_others())
+
+
+@contextmanager
+def busy_if_others_are_the_cause() -> Iterator[None]:
+    """A step cannot wait for the inputs of other calls. If it would fit without them, its refusal becomes `BUSY`."""
+    others_ran = host_ledger().others_run()
+    try:
+        yield
+    except BudgetError as error:
+        is_shared = error.device == DeviceKind.CPU and settings().budget == Budget()
+        if not is_shared or error.refusal is Refusal.BUSY or not (others_ran or host_ledger().others_run()):
+            raise
+        needed = error.needed or 0
+        if HostMemory().limit().kind.is_per_process or not (error.budget or 0) < needed <= room_for_an_input():
+            raise
+        message = (
+            f"{service().sample or 'A call'} needs an estimated {format_bytes(needed)}, "
+            "and other calls are using part of that memory. Try again later"
+        )
+        raise BudgetError(
+            message, device=error.device, needed=needed, budget=error.budget, refusal=Refusal.BUSY
+        ) from error
 
 
 def hold_input(size: int) -> None:
     """Wait until `size` more bytes of host memory are this call's, until it ends. Call it inside `service().call()`.
 
-    Do not hold a model's lock meanwhile. A call that asks again queues again, and what it has taken so far is in use.
+    A call that asks again queues again, and what it has taken so far is in use.
+    A thread that holds a model's lock or a gate claims nothing: the calls that it would wait for may be waiting for it.
     """
     held = current().state(_Input)
-    if current().state(BudgetGate).is_held_by_this_thread:
+    if has_a_turn() or current().state(BudgetGate).is_held_by_this_thread:
         return
     with service().call() as call:
         if settings().is_on("monitor") and not current().loops.innermost():

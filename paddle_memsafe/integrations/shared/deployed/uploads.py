@@ -93,7 +93,7 @@ def require_room(name: str | None, page: Page, costs: PageCosts, beside: int = 0
 
 
 def admit(name: str | None, page: Page | None, costs: PageCosts) -> None:
-    """Refuse the page, or wait until its memory is the open call's. The caller must hold no model's lock."""
+    """Refuse the page, or wait until its memory is the open call's."""
     if page:
         require_room(name, page, costs)
         hold_input(costs.price(page))

@@ -87,6 +87,9 @@ def under_a_limit(folder):
         kills = [each for each in as_json("report", folder / "ours/memsafe")["findings"] if "killed" in each["code"]]
     with serving(folder / "stock", without_the_toolkit(app), WORKERS, LIMIT) as server:
         stock, stock_peak = answers_of(server, uploads)
+    for number, (mine, theirs) in enumerate(zip(ours, stock)):
+        if mine != theirs:
+            print(f"Request {number}: {mine}\n  stock: {theirs}")
     outcomes = Counter(
         "lost" if not mine else "stock's" if mine == theirs else "refused" if mine[0] in (413, 503) else "DIFFERENT"
         for mine, theirs in zip(ours, stock)

@@ -21,6 +21,13 @@ from .ocr_project import sparse_text_page
 from .process import ENVIRONMENT, ROOT
 
 PADDLEOCR_3 = Path(sys.prefix, "paddleocr-3")
+_ONE_THREAD_AT_A_TIME = """
+import threading
+def in_turn(path, stock=ocr.predict_iter, lock=threading.Lock()):
+    with lock:
+        return list(stock(path))
+ocr.predict_iter = in_turn
+"""
 
 
 def documented_app(page="deployment.md"):
@@ -29,8 +36,9 @@ def documented_app(page="deployment.md"):
 
 
 def without_the_toolkit(app):
+    """It gets a lock, since stock gives one thread the text of another thread's page."""
     lines = [line for line in app.splitlines() if not line.startswith(("paddle_memsafe.", "prometheus_client."))]
-    return "\n".join(lines)
+    return "\n".join(lines) + _ONE_THREAD_AT_A_TIME
 
 
 def png_of_text(size, lines=2, seed=0):

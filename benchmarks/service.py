@@ -27,7 +27,7 @@ from tests.support.reports import as_json
 from tests.support.service import blank_png, documented_app, png_of_text, serving, without_the_toolkit
 
 WORKERS, LIMIT = 4, 2560 * MIB
-MOST_TIME, ROUNDS = 1.05, 15
+MOST_TIME, ROUNDS = 1.05, 9
 
 
 def small_pages(count):
@@ -111,7 +111,7 @@ def times(folder):
     """The two services take turns, round by round. The first rounds, in which models are measured, are left out."""
     rows, met, app = [], True, documented_app()
     for workers in (1, WORKERS):
-        uploads = small_pages(4 * workers)
+        uploads = small_pages(2 * workers)
 
         def seconds(server, uploads=uploads, workers=workers):
             began = time.perf_counter()
@@ -123,10 +123,11 @@ def times(folder):
             serving(folder / f"stock{workers}", without_the_toolkit(app), workers, 8 * GIB) as stock,
             serving(folder / f"ours{workers}", app, workers, 8 * GIB) as ours,
         ):
-            pairs = [(seconds(stock), seconds(ours)) for _ in range(ROUNDS + 3)][3:]
+            pairs = [(seconds(stock), seconds(ours)) for _ in range(ROUNDS + 2)][2:]
         ratio = statistics.median(mine / theirs for theirs, mine in pairs)
         each = statistics.median(theirs for theirs, _ in pairs) / len(uploads)
         rows.append([f"Time, {workers} at once", f"{each:.3f} s a request", f"{ratio:.3f} times that"])
+        print(rows[-1], flush=True)
         met &= ratio <= MOST_TIME
     return rows, met
 

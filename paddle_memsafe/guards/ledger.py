@@ -72,7 +72,7 @@ class Ledger:
         with self._editing() as claims:
             if mine not in claims:
                 claims.append(mine)
-            if len(claims) > 1 and not is_due(mine, claims, self._free(), self._held):
+            if any(map(mine.is_beside, claims)) and not is_due(mine, claims, self._free(), self._held):
                 return False
             claims[claims.index(mine)] = replace(mine, held_before=self._held(mine.pid))
             return True

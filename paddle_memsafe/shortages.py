@@ -1,17 +1,19 @@
-"""Recognises the ways that Paddle, NumPy and PyTorch say that memory ran out."""
+"""Recognises the ways that Paddle, NumPy, PyTorch and the inference engines say that memory ran out."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 from .errors import BudgetError
 from .sizes import parse_bytes
 from .terms import DeviceKind, Refusal
 
 __all__ = [
+    "Reporter",
     "Shortage",
     "error_chain",
     "has_other_causes",
@@ -26,6 +28,18 @@ __all__ = [
 _SEEN = "memsafe_explained"
 _RULED_OUT = "memsafe_had_room"
 _ONEDNN_FAILED = r"could not create a (?:primitive|memory object)(?! descriptor)"
+
+
+class Reporter(Enum):
+    """Who wrote the message, where that bears on the cause."""
+
+    DRIVER = auto()
+    """The card's driver or a library, and not the allocator of tensors."""
+    ONNX_RUNTIME = auto()
+    """It says the same on the host and on a card."""
+    TENSORRT = auto()
+    VLLM_CACHE = auto()
+    VLLM_SHARE = auto()
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,10 @@ class Shortage:
     refusal_text: str = ""
     is_array: bool = False
     """Whether it was NumPy that asked."""
+    array_shape: tuple[int, ...] = ()
+    tensors: int | None = None
+    """Held by the tensors of the process that failed, without its cache."""
+    reporter: Reporter | None = None
 
     @property
     def capacity(self) -> int | None:
@@ -60,63 +78,111 @@ def _size(name: str) -> str:
     return rf"(?P<{name}>[0-9]{{1,24}}\.?[0-9]{{0,12}} ?(?:[kKMGTPE]i?B|B|bytes))"
 
 
-_PATTERNS = [
-    (device, re.compile(pattern.replace(" ?", r"\s?").replace(" ", r"\s*")))
-    for device, pattern in (
-        (
-            DeviceKind.GPU,
-            rf"Cannot allocate {_size('requested')} memory on (?:GPU |[a-z_]{{1,24}}:)\d+,"
-            rf"(?: {_size('used')} memory has been allocated and)? available memory is only {_size('free')}",
-        ),
-        (
-            DeviceKind.GPU,
-            rf"CUDA out of memory\. Tried to allocate {_size('requested')} \(GPU \d+; {_size('total')} total capacity;"
-            rf"[^;]{{0,60}}; {_size('free')} free(?:;(?:[^;]{{0,30}}allowed;)? {_size('own')} reserved)?",
-        ),
-        (
-            DeviceKind.GPU,
-            rf"CUDA out of memory\. Tried to allocate {_size('requested')}\. GPU \d+ has a total capaci?ty of "
-            rf"{_size('total')} of which {_size('free')} is free\.(?:.{{0,600}}?this process has {_size('own')})?",
-        ),
-        (DeviceKind.GPU, rf"(?:Cannot allocate|CUDA out of memory\. Tried to allocate) {_size('requested')}"),
-        (
-            DeviceKind.GPU,
-            r"Out of memory error on (?:GPU|[a-z_]{1,24}:\d)"
-            r"|CUDA error(?:\(2\),|:) out of memory|(?:CUDNN|CUBLAS|CNNL)_STATUS_ALLOC_FAILED"
-            r"|MLU CNRT error\(100100\)",
-        ),
-        (DeviceKind.CPU, r"Fail to alloc memory of (?P<count>[0-9]{1,24}) size"),
-        (DeviceKind.CPU, r"(?:you tried|Failed) to allocate (?P<count>[0-9]{1,24}) bytes"),
-        (DeviceKind.CPU, rf"Unable to allocate {_size('requested')} (?P<array>for an array)"),
-        (DeviceKind.CPU, r"\[Errno 12\]|std::bad_alloc|bad allocation|\[WinError 1455\]"),
-        (DeviceKind.CPU, _ONEDNN_FAILED),
-        # The message was cut off, but the C++ frames before it were not.
-        (DeviceKind.GPU, r"MemoryError:?[\s-]*C\+\+ Traceback(?s:.{0,8000}?)(?:CUDAAllocator|GPUContext)"),
-        # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
-        (DeviceKind.CPU, r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
-    )
+class _Wording(NamedTuple):
+    device: DeviceKind
+    pattern: re.Pattern[str]
+    reporter: Reporter | None
+
+
+def _wording(device: DeviceKind, pattern: str, reporter: Reporter | None = None) -> _Wording:
+    """A space in `pattern` stands for any white space, or none, since pasting a log moves its line breaks."""
+    return _Wording(device, re.compile(pattern.replace(" ?", r"\s?").replace(" ", r"\s{0,200}")), reporter)
+
+
+_GPU, _CPU = DeviceKind.GPU, DeviceKind.CPU
+_COUNT = r"(?P<count>[0-9]{1,24})"
+_TORCH = rf"(?:CUDA|HIP|NPU) out of memory\. Tried to allocate {_size('requested')}"
+# The most detailed come first. A new one needs a word in `diagnose.logtext._SHORTAGE_SIGNS` too.
+_WORDINGS = [
+    _wording(
+        _GPU,
+        rf"Cannot allocate {_size('requested')} memory on (?:GPU |[a-z_]{{1,24}}:)\d{{1,4}},"
+        rf"(?: {_size('used')} memory has been allocated"
+        rf"(?:\s?\(actual using allocated memory {_size('tensors')}\))? and)? available memory is only {_size('free')}",
+    ),
+    _wording(
+        _GPU,
+        rf"Cannot allocate {_size('requested')} in \w{{1,24}}:\d{{1,4}}, available {_size('free')}, "
+        rf"total {_size('total')}",
+    ),
+    _wording(
+        _GPU,
+        rf"Out of memory error on \w{{1,24}} \d{{1,4}}\. total memory is {_size('total')}, "
+        rf"used memory is {_size('used')}, available memory is only {_size('free')}",
+    ),
+    _wording(
+        _GPU,
+        rf"{_TORCH} \([GN]PU \d{{1,4}}; {_size('total')} total capacity;"
+        rf"[^;]{{0,60}}; {_size('free')} free(?:;(?:[^;]{{0,30}}allowed;)? {_size('own')} reserved)?",
+    ),
+    _wording(
+        _GPU,
+        rf"{_TORCH}\. GPU \d{{1,4}} has a total capaci?ty of "
+        rf"{_size('total')} of which {_size('free')} is free\.(?:.{{0,600}}?this process has {_size('own')})?",
+    ),
+    _wording(_GPU, rf"(?:Cannot|(?:CUDA|HIP|NPU) out of memory\. Tried to) allocate {_size('requested')}"),
+    _wording(
+        _GPU,
+        r"No available memory for the cache blocks|larger than the available KV cache memory"
+        r"|tokens that can be stored in KV cache|not enough GPU memory available to serve",
+        Reporter.VLLM_CACHE,
+    ),
+    _wording(_GPU, r"is less than desired GPU memory utilization", Reporter.VLLM_SHARE),
+    _wording(_GPU, rf"OutOfMemory \(Requested size was {_COUNT} bytes", Reporter.TENSORRT),
+    _wording(_GPU, rf"Requested amount of GPU memory \({_COUNT} bytes\) could not be allocated", Reporter.TENSORRT),
+    _wording(_GPU, r"Error Code 2: OutOfMemory|Cuda Runtime \(out of memory\)", Reporter.TENSORRT),
+    _wording(
+        _CPU,
+        rf"(?:Failed to allocate memory for requested buffer of size|is smaller than requested bytes of) {_COUNT}",
+        Reporter.ONNX_RUNTIME,
+    ),
+    _wording(
+        _GPU,
+        r"Out of memory error on (?:GPU|[a-zA-Z_]{1,24}[:\s]\d)|MLU CNRT error\(100100\)|CNNL_STATUS_ALLOC_FAILED"
+        r"|ACL_ERROR_RT_MEMORY_ALLOCATION|ACL error,? (?:the error code is)? : 207001|XPUERR_NOMEM",
+    ),
+    _wording(
+        _GPU,
+        r"CUDA (?:error(?:\(2\),|:)|failure 2:) out of memory|(?:CUDNN|CUBLAS)_STATUS_ALLOC_FAILED"
+        r"|CUDA_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|Not enough available GPU memory",
+        Reporter.DRIVER,
+    ),
+    _wording(_CPU, rf"Fail to alloc memory of {_COUNT} size"),
+    _wording(_CPU, rf"(?:you tried|Failed) to allocate {_COUNT} bytes"),
+    _wording(
+        _CPU,
+        rf"Unable to allocate {_size('requested')} (?P<array>for an array)"
+        r"(?: with shape \((?P<shape>[0-9,\s]{1,120})\))?",
+    ),
+    _wording(_CPU, r"\[Errno 12\]|std::bad_alloc|bad allocation|\[WinError 1455\]|fork: Cannot allocate memory"),
+    _wording(_CPU, _ONEDNN_FAILED),
+    # The message was cut off, but the C++ frames before it were not.
+    _wording(_GPU, r"MemoryError:?[\s-]{0,400}C\+\+ Traceback(?s:.{0,8000}?)(?:CUDAAllocator|GPUContext)"),
+    # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
+    _wording(_CPU, r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
 ]
-_LIMIT = re.compile(rf"{_size('limit')}\s*allowed;")  # PyTorch's, under `set_per_process_memory_fraction`
+_LIMIT = re.compile(rf"{_size('limit')}\s?allowed;")  # PyTorch's, under `set_per_process_memory_fraction`
 
 
 def parse_shortage(text: str) -> Shortage | None:
     """The most detailed out-of-memory message in `text`, however its lines were wrapped."""
-    for device, pattern in _PATTERNS:
+    for device, pattern, reporter in _WORDINGS:
         if match := pattern.search(text):
             found = {key: value for key, value in match.groupdict().items() if value}
             if "count" in found:
-                return Shortage(device, int(found["count"]))
+                return Shortage(device, int(found["count"]), reporter=reporter)
             is_array = bool(found.pop("array", None))
+            shape = tuple(map(int, re.findall("[0-9]{1,24}", found.pop("shape", ""))))
             sizes: dict[str, Any] = {key: parse_bytes(value) for key, value in found.items()}
             if limit := _LIMIT.search(text, match.start(), match.start() + 1000):
                 sizes["limit"] = parse_bytes(limit["limit"])
-            return Shortage(device, is_array=is_array, **sizes)
+            return Shortage(device, is_array=is_array, array_shape=shape, reporter=reporter, **sizes)
     return None
 
 
 def shortage_places(text: str) -> list[int]:
     """Where each out-of-memory message in `text` starts. One failure often prints several."""
-    return [match.start() for _, pattern in _PATTERNS for match in pattern.finditer(text)]
+    return [match.start() for wording in _WORDINGS for match in wording.pattern.finditer(text)]
 
 
 def shortage_of(error: BaseException) -> Shortage | None:

@@ -110,6 +110,7 @@ class Cause(Term):
     WORKER_KILLED = "worker-killed"
     PROCESS_KILLED = "process-killed"
     PROCESS_CRASHED = "process-crashed"
+    TIME_LIMIT = "time-limit"
     UNDECIDED = "undecided"
 
 

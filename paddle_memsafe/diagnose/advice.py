@@ -18,6 +18,7 @@ __all__ = [
     "dry_run",
     "fewer_workers",
     "find_outliers",
+    "list_largest",
     "lower_batch",
     "offer",
     "record_next_run",

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..findings import Finding, leak_on
+from ..shortages import Reporter
 from ..sizes import GIB, MIB, format_bytes
 from ..terms import Cause, Code, DeviceKind, Phase, Protection, Refusal, Severity
 from ..trainers.cases import LARGE_IMAGE, Verdict
@@ -30,7 +31,9 @@ from .cases import case_of, no_help_from
 from .evidence import Evidence
 from .frames import is_loading, is_saving, phase_in
 from .programs import KNOWN, UNKNOWN_PROGRAM
+from .requests import giant_request, large_array
 from .reruns import command_of, with_guard, with_setting
+from .starts import failed_start
 from .suspects import rank_suspects
 from .system_tools import more_host_memory
 
@@ -38,16 +41,21 @@ __all__ = ["Evidence", "explain_shortage"]
 
 _IMPOSSIBLE_SIZE = 1024 * GIB
 _CUDA_CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
+_CACHED_PER_TENSOR_BYTE = 2  # an allowance for what the allocator holds and cannot use
 _SMALL_REQUEST = 32 * MIB
 _SMALL_SHARE = 0.01  # of the card
 
 
 def explain_shortage(evidence: Evidence) -> Finding:
     """An `oom` finding, whose `cause` comes from the first rule that the evidence satisfies."""
-    evidence = _within_limit(replace(evidence, phase=evidence.phase or phase_in(evidence.trace)))
+    is_deployed = evidence.program.is_deployed or evidence.shortage.reporter is Reporter.ONNX_RUNTIME
+    phase = evidence.phase or phase_in(evidence.trace) or (Phase.PREDICT if is_deployed else None)
+    evidence = _within_limit(replace(evidence, phase=phase))
     shortage = evidence.shortage
     cause, reason, fix, suspects = next(verdict for rule in _RULES if (verdict := rule(evidence)))
     message = f"{'GPU' if shortage.device == DeviceKind.GPU else 'Host'} memory "
+    if shortage.reporter is Reporter.ONNX_RUNTIME and not evidence.on_gpu:
+        message = "ONNX Runtime's memory, on the host or on a card, "
     if cause is Cause.OVERLOAD:
         message += "was in use by other calls"
     else:
@@ -56,6 +64,7 @@ def explain_shortage(evidence: Evidence) -> Finding:
     message += f", on input {'x'.join(map(str, evidence.shape))}" if evidence.shape else ""
     if shortage.requested and shortage.refusal is None:  # a guard's own message gives the sizes
         message += f": {format_bytes(shortage.requested)} requested"
+        message += f" for an array of shape {shortage.array_shape}" if shortage.array_shape else ""
         message += f", {format_bytes(shortage.free)} free" if shortage.free is not None else ""
         message += f" under this process's limit of {format_bytes(shortage.limit)}" if shortage.limit else ""
     details: dict[str, Any] = {
@@ -158,9 +167,17 @@ def _other_process(evidence: Evidence) -> Verdict | None:
     own = shortage.own or evidence.own
     if others is None and used and own is not None:
         others = used - own - _CUDA_CONTEXT
+    is_estimate = others is None and shortage.tensors is not None
+    if is_estimate and used:
+        others = used - _CACHED_PER_TENSOR_BYTE * (shortage.tensors or 0) - _CUDA_CONTEXT
     if not others or not used or others < max(0.25 * (used + shortage.free), (shortage.requested or 0) - shortage.free):
         return None
     reason = f"Other processes hold about {format_bytes(others)} of this card; without them the request would fit."
+    if is_estimate:
+        reason = (
+            f"This process's tensors hold only {format_bytes(shortage.tensors or 0)} of the {format_bytes(used)} in "
+            "use. Another process, or another engine in this one, most likely holds the rest."
+        )
     return Verdict(Cause.OTHER_PROCESS, reason, FREE_THE_CARD)
 
 
@@ -210,9 +227,15 @@ def _full_device(evidence: Evidence) -> Verdict | None:
     """A small request says nothing of itself. If the input is known, the rules about inputs say more."""
     shortage = evidence.shortage
     small = max(_SMALL_REQUEST, _SMALL_SHARE * (shortage.capacity or 0))
-    if evidence.shape or not shortage.requested or shortage.requested > small:
+    if evidence.shape:
         return None
-    reason = "So small a request fails only when memory is full already. What filled it is likely one of these:"
+    if shortage.reporter is Reporter.DRIVER:
+        reason = "It was the driver or a library that found no room, and not a tensor. So the card was full already."
+    elif shortage.requested and shortage.requested <= small:
+        reason = "So small a request fails only when memory is full already."
+    else:
+        return None
+    reason += " What filled it is likely one of these:"
     return Verdict(Cause.DEVICE_FULL, reason, _next_step(evidence), rank_suspects(evidence, is_full=True))
 
 
@@ -275,15 +298,18 @@ def _next_step(evidence: Evidence) -> str:
 _RULES: tuple[Callable[[Evidence], Verdict | None], ...] = (
     _refusal,
     _targets,
+    failed_start,
     _impossible_size,
     partial(_known_in, Stage.POST_PROCESSING),
     _other_process,
     _leak,
     _outside_a_step,
     partial(_known_in, Stage.LOSS),
+    large_array,
     _batch,
     _full_device,
     _eval_input,
     _one_tensor,
+    giant_request,
     _undecided,
 )

@@ -6,14 +6,15 @@ from ..terms import Phase
 from ..traces import Trace
 from .programs import program_in
 
-__all__ = ["is_in_loader", "is_loading", "is_saving", "phase_in"]
+__all__ = ["is_in_loader", "is_loading", "is_saving", "is_starting_a_process", "phase_in"]
 
 _EVAL_FILE, _EVAL_FUNCTION = r"\b(eval\w*|val|test)\.py", r"_?eval|val_step|test_step|validat|\w*_gpu_test"
 _PREDICT_FILE, _PREDICT_FUNCTION = r"\b(infer|predict)\w*\.py", r"predict|inference_"
 _LOADING = (
-    r"create_predictor|load_predictor|load_(pretrain|weight|model|checkpoint|entire_model)|"
+    r"create_predictor|_create_inference_session|from_pretrained|load_predictor|load_(pretrain|weight|model|checkpoint|entire_model)|"
     r"set_state_dict|load_state_dict|create_parameter|_apply$"
 )
+_ENGINE_CALL = r"AnalysisPredictor::|predictor\.run\(|\[ONNXRuntimeError\]"
 _SERIALIZER = r"(framework/io|torch/serialization)\.py"
 
 
@@ -24,7 +25,9 @@ def phase_in(trace: Trace) -> Phase | None:
         return Phase.EVAL
     if trace.has(file=_PREDICT_FILE) or trace.has(function=_PREDICT_FUNCTION):
         return Phase.PREDICT
-    return Phase.TRAIN if trace.has(function="train|fit$|backward") else None
+    if trace.has(function="train|fit$|backward") or trace.mentions("egr::(?:Run)?Backward"):
+        return Phase.TRAIN
+    return Phase.PREDICT if trace.mentions(_ENGINE_CALL) else None
 
 
 def is_loading(trace: Trace) -> bool:
@@ -34,6 +37,13 @@ def is_loading(trace: Trace) -> bool:
 
 def is_in_loader(trace: Trace) -> bool:
     return trace.has(function="__getitem__|_worker_loop|_thread_loop")
+
+
+def is_starting_a_process(trace: Trace) -> bool:
+    """The parent fails in the fork. A spawned child fails while it imports the script again."""
+    last = Trace(trace.frames[-1:])
+    is_forking = last.has(function="_launch$|_execute_child|spawn_worker") or last.mentions(r"os\.fork\(|fork: ")
+    return is_forking or trace.has(r"multiprocessing/spawn\.py", "_fixup_main_from")
 
 
 def is_saving(trace: Trace) -> bool:

@@ -9,7 +9,7 @@ from ..findings import Finding, leak_on
 from ..records.lines import Setup
 from ..records.reader import Record
 from ..settings import Settings
-from ..shortages import Shortage
+from ..shortages import Reporter, Shortage
 from ..terms import Code, DeviceKind, Phase, RunState, Severity
 from ..traces import Trace
 from ..trainers import TRAINERS
@@ -30,6 +30,7 @@ from .programs import KNOWN
 from .progress import Progress, has_progress
 from .runs import evidence_of_record
 from .system_tools import free_memory_tool, how_it_ended
+from .time_limits import time_limit_in
 
 __all__ = ["diagnose_log", "evidence_at_end"]
 
@@ -52,6 +53,7 @@ _TRACEBACK = re.compile(r"(?<!C\+\+ )Traceback \(most")
 _FRAME = re.compile(r"""(?:File ")?[^\s"]{0,300}\.py(?:"?,\s*line\s*[0-9]+|:[0-9]+, in | in )""")
 _ADAPTER_FOLDERS = {module.partition(".")[0] for trainer in TRAINERS for module in trainer.adapters.values()}
 _ADAPTERS = [f"integrations.{folder}" for folder in (*_ADAPTER_FOLDERS, "shared.deployed")]
+_ON_A_CARD = re.compile(r"CUDAExecutionProvider|providers/cuda|(?:device|Device)\W{1,4}(?:gpu|cuda|GPU)")
 _END = 600  # characters: what a process prints as it dies
 _STALL = (
     "Paddle's warning that bvar is busy means that one of its threads got no time to run for seconds. "
@@ -86,6 +88,8 @@ def _evidence_of(failure: Failure, digest: LogDigest, record: Record | None) -> 
     earlier, error = _split_at_error(failure.before)
     shortage = logged_shortage(error + _TRACEBACK.split(failure.after)[0])
     assert shortage
+    if shortage.reporter is Reporter.ONNX_RUNTIME and _ON_A_CARD.search(failure.before):
+        shortage = replace(shortage, device=DeviceKind.GPU)
     text, progress = error + failure.after[:200].partition("\n")[0], failure.progress
     trace = logged_trace(text)
     phase = phase_in(logged_trace(error)) or _phase_by_progress(progress)
@@ -131,7 +135,8 @@ def _phase_by_progress(progress: Progress) -> Phase | None:
     if progress.evaluating:
         return Phase.EVAL
     by_command = phase_in(logged_trace(" ".join(progress.command.words))) if progress.command else None
-    return by_command or (Phase.TRAIN if progress.step else None)  # a preamble alone may be of an evaluation
+    has_trained = progress.step or progress.has_step_line  # a preamble alone may be of an evaluation
+    return by_command or (Phase.TRAIN if has_trained else None)
 
 
 def _is_command_of(command: RunCommand | None, frames: str) -> bool:
@@ -198,7 +203,7 @@ def _recorded_death(digest: LogDigest, record: Record | None) -> Finding | None:
     if _names_the_kernel(digest):
         death = process_killed(evidence, record.last_step, sizes, 9, leak=leak)
         return replace(death, message=f"{_BY_KERNEL} {death.message}")
-    return deaths[-1]
+    return time_limit_in(digest.tail) or deaths[-1]
 
 
 def _names_the_kernel(digest: LogDigest) -> bool:
@@ -220,6 +225,8 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
         return shared_memory_full(evidence, "A loader worker could not map shared memory for a batch.")
     if _BUS.search(passages.get("bus", "")) or (worker and worker[2] == "Bus"):
         return shared_memory_full(evidence, "A loader worker died of a bus error.")
+    if not _names_the_kernel(digest) and (timed_out := time_limit_in(digest.tail)):
+        return timed_out
     if worker and worker[2] in (None, "Killed"):
         death = worker_killed(evidence, int(worker[1] or 0), 9 if worker[2] else None)
     elif (

@@ -35,6 +35,15 @@ _SHORTAGE_SIGNS = (
     "error(100100)",
     "to alloc ",
     "1455]",
+    "OutOfMemory",
+    "OUT_OF_MEMORY",
+    "GPU memory",
+    "cache blocks",
+    "KV cache",
+    "requested bytes",
+    "MEMORY_ALLOCATION",
+    ": 207001",
+    "XPUERR_NOMEM",
 )
 _SIGNS = {
     "worker": ("killed by signal",),

@@ -18,7 +18,7 @@ __all__ = ["Progress", "has_progress"]
 # What several programs print alike.
 _COMMON = LogSigns(
     steps=(r"iter(?<!Eval iter)(?<!\witer)[:=] ?(?P<step>[0-9]{1,12})[/,]",),
-    memory=(r"max_mem_allocated: ([0-9]{1,9})",),
+    memory=(r"mem_allocated: ([0-9]{1,9})",),
     evaluating=("Eval begin",),
 )
 _SIGNS = [_COMMON, *(known.log for known in KNOWN)]
@@ -37,6 +37,7 @@ _COMMANDS_TRIED = 100
 class Progress:
     step: int | None = None
     """The last training step that was logged. 0 if a run was seen to start, and has logged none."""
+    has_step_line: bool = False
     evaluating: bool = False
     reserved: int | None = None
     memory: list[tuple[int, int]] = field(default_factory=list)
@@ -60,7 +61,7 @@ class Progress:
     def _readers(self) -> Iterator[tuple[str, Callable[[re.Match[str]], None]]]:
         """Each pattern, and what takes in its match."""
         yield r"\[memsafe\] active for \w{1,30}: ([\w=, ]{1,200})", self._read_settings
-        yield r"max_mem_reserved: ([0-9]{1,9}) MB", self._read_reserved
+        yield r"mem_reserved: ([0-9]{1,9}) MB", self._read_reserved
         yield _PLAIN_STEP, self._read_plain_step
         for signs in _SIGNS:
             yield from ((pattern, partial(self._read_step, signs.first_epoch)) for pattern in signs.steps)
@@ -88,13 +89,13 @@ class Progress:
             self.step = int(match["step"])
         else:
             self.step = max(0, int(match["epoch"]) - first_epoch) * int(match["of"]) + int(match["within"])
-        self.evaluating = False
+        self.has_step_line, self.evaluating = True, False
 
     def _read_preamble(self, key: str | None, match: re.Match[str]) -> None:
         if self.step:  # a new run, appended to the same file
             self.config.clear()
             self.memory.clear()
-        self.step, self.evaluating, self.reserved = 0, False, None
+        self.step, self.has_step_line, self.evaluating, self.reserved = 0, False, False, None
         if key:
             self.config[key] = match[1]
 

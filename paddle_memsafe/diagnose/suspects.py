@@ -29,13 +29,22 @@ def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
         return [*_workers(evidence), _leak(evidence), *neighbours] + ([] if is_full else [_outlier(evidence)])
     if evidence.is_training_run:
         return [_batch(evidence), *_workers(evidence), *neighbours, _outlier(evidence), _leak(evidence)]
-    own = [_batch(evidence), _outlier(evidence), _leak(evidence)]
-    return [*neighbours, *own] if is_full else [*own, *neighbours]
+    if evidence.in_guarded_trainer:
+        own = [_batch(evidence), _outlier(evidence), _leak(evidence)]
+        return [*neighbours, *own] if is_full else [*own, *neighbours]
+    # Nothing shows that this is a training.
+    image = Suspect(Cause.INPUT_TOO_LARGE, "One input is very large.", find_outliers(evidence))
+    batch = Suspect(Cause.BATCH_TOO_LARGE, "Too many inputs run at once.", "Run again with a batch of 1.")
+    if is_full:
+        return [*neighbours, _copies(evidence), _leak(evidence), batch]
+    return [image, *neighbours, _leak(evidence), batch]
 
 
 def _inference_suspects(evidence: Evidence) -> list[Suspect]:
     image = Suspect(Cause.INPUT_TOO_LARGE, "One input is very large.", smaller_input(evidence).partition("\n")[0])
     check = "Run on a tenth of the input. If memory rises with each image or frame, split the input into parts."
+    if evidence.program.is_deployed and evidence.program.script is None:
+        check += " In PaddleOCR 3, predict keeps every page of a PDF, and predict_iter does not."
     piling = Suspect(Cause.LEAK, "Frames, results or caches pile up over the input.", check)
     is_video = any("video" in word for word in evidence.words)
     return [piling] if is_video else [image, piling]  # all frames of a video have one size

@@ -12,7 +12,7 @@ from ..shortages import Shortage
 from ..terms import Cause, Protection
 from ..traces import Trace
 
-__all__ = ["LARGE_IMAGE", "Case", "Command", "Verdict", "choices", "offer"]
+__all__ = ["LARGE_IMAGE", "Case", "Command", "Verdict", "choices", "deployed_guard", "offer"]
 
 LARGE_IMAGE = "The likely cause is an image that reaches the network at too large a size."
 
@@ -77,6 +77,14 @@ class Verdict(NamedTuple):
     reason: str
     fix: str
     suspects: Sequence[Suspect] = ()
+
+
+def deployed_guard(case: Case) -> str | None:
+    """How to guard a model that is called from Python. None if it was guarded, or cannot be."""
+    guard = case.command.with_guard(Protection.LARGE_INPUTS)
+    if guard and not case.words and case.settings is None:
+        return "call paddle_memsafe.enable() before the models are loaded."
+    return guard
 
 
 def offer(purpose: str, how: str | None) -> str | None:

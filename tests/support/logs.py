@@ -81,9 +81,14 @@ BY_CAUSE = {
     "dense-ground-truth": ppdet_steps(300)
     + trace(*TRAIN, "ppdet/modeling/assigners/atss_assigner.py forward")
     + gpu_error("4.000000GB", "12.000000GB", "3.700000GB"),
-    "undecided": "OSError: (External) CUDA error(2), out of memory.\n",
+    "undecided": gpu_error("900.000000MB", "7.500000GB", "300.000000MB"),
 }
 HARMLESS = [
+    "[ONNXRuntimeError] : 2 : INVALID_ARGUMENT : Got invalid dimensions for input: x\n",
+    "[TRT] [E] Error Code 4: Internal Error (Network must have at least one output)\n",
+    "INFO Available KV cache memory: 9.20 GiB\nINFO GPU KV cache size: 52,000 tokens\nKeyError: 'image'\n",
+    "ImportError: libgomp.so.1: cannot allocate memory in static TLS block\n",
+    "OSError: (External) ACL error, the error code is : 500002.\n",
     ppdet_steps(9000, lambda step: 6400 + int(step**0.3 * 40)),
     ppdet_steps(9000, lambda step: 6400 + 3000 * (step > 4000)),
     DB_STEPS,

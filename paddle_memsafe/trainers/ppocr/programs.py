@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...sizes import MIB, format_bytes
 from ...terms import Phase, Protection
-from ..cases import LARGE_IMAGE, Case, choices, offer
+from ..cases import LARGE_IMAGE, Case, choices, deployed_guard, offer
 from ..programs import BatchKey, LogSigns, Program, Programs, UsualKill
 from .costs import SERVER_DETECTOR
 
@@ -22,6 +22,8 @@ _SERVER_DETECTOR = re.compile(r"PFHeadLocal|cbn_layer|PP-OCRv[0-9]_(server_det|d
 _NEITHER_DETECTOR_NOR_RECOGNISER = (
     r"infer_(e2e|table|kie\w*|sr)\.py|configs/(e2e|table|kie|sr)/|/(e2e|table)_\w*head\.py"
 )
+_OWN_COPIES = r"chinese_(?:ocr|text_detection)_db|ch_pp-ocrv|rapidocr\w{0,20}/|paddleocr2pytorch/|pytorchocr/"
+"""Wrappers that run the models with code of their own."""
 _USUAL_SIDE = 960
 _LOADER_BATCH, _SAMPLER_BATCH = "Train.loader.batch_size_per_card", "Train.sampler.first_bs"
 
@@ -41,9 +43,7 @@ _RELEASE_3 = _Keywords("text_det_limit_side_len", "text_det_limit_type", "min", 
 
 def _smaller_deployed_input(case: Case) -> str:
     names = _RELEASE_3 if case.program == _PIPELINE.name else _RELEASE_2
-    guard = case.command.with_guard(Protection.LARGE_INPUTS)
-    if guard and not case.words and case.program != _SCRIPT.name and case.settings is None:
-        guard = "call paddle_memsafe.enable() before the models are loaded."
+    guard = case.command.with_guard(Protection.LARGE_INPUTS) if case.program == _SCRIPT.name else deployed_guard(case)
     if case.trace.mentions(_RECOGNISING):
         fewer = offer("Read one line at a time", _with_keywords(case, {names.line_batch: "1"}))
         lines = choices(fewer, offer("Have only the long lines read by themselves", guard))
@@ -55,6 +55,15 @@ def _smaller_deployed_input(case: Case) -> str:
         smaller = None  # the model that failed is another, which those keywords do not reach
     lines = choices(smaller, offer("Have large pages run in bands", guard))
     return lines or "Scale the image down before the call, or free some memory."
+
+
+def _smaller_wrapped_input(case: Case) -> str:
+    advice = f"Scale the image down before the call, to {_USUAL_SIDE} px or so on its longest side."
+    if case.trace.mentions(_RECOGNISING + "|_rec/"):
+        advice = "Set the wrapper's rec_batch_num to 1, and cut very long lines into parts."
+    elif case.trace.mentions("hubserving/"):
+        advice = f'Set det_limit_side_len = {_USUAL_SIDE} and det_limit_type = "max" in the module\'s params.py.'
+    return choices(advice, "Or call PaddleOCR() itself, after paddle_memsafe.enable(). Large pages then run in bands.")
 
 
 def _smaller_side(case: Case, names: _Keywords) -> int:
@@ -120,6 +129,13 @@ def _is_server_detector(case: Case) -> bool:
     return not case.trace.mentions(_RECOGNISING) and bool(_SERVER_DETECTOR.search(named))
 
 
+_WRAPPER = Program(
+    "a wrapper of PaddleOCR's models",
+    signs=f"{_OWN_COPIES}|hubserving/",
+    order=-1,
+    is_deployed=True,
+    smaller_input=_smaller_wrapped_input,
+)
 _PIPELINE = Program(
     "PaddleOCR().predict() of release 3",
     signs=r"paddlex/inference/(models/text_|pipelines/ocr)|paddleocr/_pipelines|PPStructureV3\(|\('PP-OCRv",
@@ -163,11 +179,11 @@ _LOG = LogSigns(
 )
 
 PROGRAMS = Programs(
-    (_PIPELINE, _API, _SCRIPT, _TRAINER),
+    (_WRAPPER, _PIPELINE, _API, _SCRIPT, _TRAINER),
     _LOG,
     launcher_options=dict.fromkeys((_LOADER_BATCH, _SAMPLER_BATCH), "Train.batch_size={}"),
     batch_size_keys=("first_bs", "batch_size_per_card"),
-    unguarded={Protection.LARGE_INPUTS: _NEITHER_DETECTOR_NOR_RECOGNISER},
+    unguarded={Protection.LARGE_INPUTS: f"{_NEITHER_DETECTOR_NOR_RECOGNISER}|{_OWN_COPIES}"},
     polygon_frames=r"make_border_map\.py|copy_paste\.py|draw_border_map",
     usual_kill=UsualKill(
         "DBNet",

@@ -35,6 +35,8 @@ class Reporter(Enum):
 
     DRIVER = auto()
     """The card's driver or a library, and not the allocator of tensors."""
+    PADDLE_CUT_OFF = auto()
+    """Paddle's error, without the part that names the device."""
     ONNX_RUNTIME = auto()
     """It says the same on the host and on a card."""
     TENSORRT = auto()
@@ -67,6 +69,11 @@ class Shortage:
     tensors: int | None = None
     """Held by the tensors of the process that failed, without its cache."""
     reporter: Reporter | None = None
+
+    @property
+    def is_device_known(self) -> bool:
+        """If not, `device` is only a guess."""
+        return self.device is DeviceKind.GPU or self.reporter not in (Reporter.ONNX_RUNTIME, Reporter.PADDLE_CUT_OFF)
 
     @property
     def capacity(self) -> int | None:
@@ -124,7 +131,7 @@ _WORDINGS = [
     _wording(
         _GPU,
         r"No available memory for the cache blocks|larger than the available KV cache memory"
-        r"|tokens that can be stored in KV cache|not enough GPU memory available to serve",
+        r"|tokens that can be stored in KV cache|not enough GPU memory available to serve|Available KV cache memory: -[0-9]",
         Reporter.VLLM_CACHE,
     ),
     _wording(_GPU, r"is less than desired GPU memory utilization", Reporter.VLLM_SHARE),
@@ -143,7 +150,7 @@ _WORDINGS = [
     ),
     _wording(
         _GPU,
-        r"CUDA (?:error(?:\(2\),|:)|failure 2:) out of memory|(?:CUDNN|CUBLAS)_STATUS_ALLOC_FAILED"
+        r"CUDA error(?:\(2\),|:) out of memory|CUDA failure 2:|(?:CUDNN|CUBLAS)_STATUS_ALLOC_FAILED"
         r"|CUDA_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|Not enough available GPU memory",
         Reporter.DRIVER,
     ),
@@ -157,7 +164,8 @@ _WORDINGS = [
     _wording(_CPU, r"\[Errno 12\]|std::bad_alloc|bad allocation|\[WinError 1455\]|fork: Cannot allocate memory"),
     _wording(_CPU, _ONEDNN_FAILED),
     # The message was cut off, but the C++ frames before it were not.
-    _wording(_GPU, r"MemoryError:?[\s-]{0,400}C\+\+ Traceback(?s:.{0,8000}?)(?:CUDAAllocator|GPUContext)"),
+    _wording(_GPU, r"MemoryError:?[\s`-]{0,400}C\+\+ Traceback(?s:.{0,8000}?)(?:CUDAAllocator|GPUContext)"),
+    _wording(_CPU, r"MemoryError:?[\s`-]{0,400}C\+\+ Traceback", Reporter.PADDLE_CUT_OFF),
     # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
     _wording(_CPU, r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
 ]

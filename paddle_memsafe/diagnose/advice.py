@@ -14,6 +14,7 @@ __all__ = [
     "CHECK_THE_INSTALL",
     "FIRST_STEPS",
     "FREE_THE_CARD",
+    "TAKE_TURNS",
     "choices",
     "dry_run",
     "fewer_workers",
@@ -34,6 +35,7 @@ CHECK_THE_INSTALL = 'python -c "import paddle; paddle.utils.run_check()"'
 FIRST_STEPS = 20
 """A training that fails by this step has not shown that an ordinary batch fits."""
 FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
+TAKE_TURNS = "Requests that run at once add up. Send one at a time, or have them queue with paddle_memsafe.enable()."
 
 
 def restart_by_itself(evidence: Evidence) -> str | None:

@@ -17,6 +17,7 @@ from .advice import (
     CHECK_THE_INSTALL,
     FIRST_STEPS,
     FREE_THE_CARD,
+    TAKE_TURNS,
     choices,
     find_outliers,
     offer,
@@ -43,6 +44,7 @@ _IMPOSSIBLE_SIZE = 1024 * GIB
 _CUDA_CONTEXT = GIB  # about what CUDA's context and libraries hold on a card, outside any allocator's count
 _CACHED_PER_TENSOR_BYTE = 2  # an allowance for what the allocator holds and cannot use
 _SMALL_REQUEST = 32 * MIB
+_SMALL_ON_A_HOST = 128 * MIB  # where nothing else is known
 _SMALL_SHARE = 0.01  # of the card
 
 
@@ -54,8 +56,8 @@ def explain_shortage(evidence: Evidence) -> Finding:
     shortage = evidence.shortage
     cause, reason, fix, suspects = next(verdict for rule in _RULES if (verdict := rule(evidence)))
     message = f"{'GPU' if shortage.device == DeviceKind.GPU else 'Host'} memory "
-    if shortage.reporter is Reporter.ONNX_RUNTIME and not evidence.on_gpu:
-        message = "ONNX Runtime's memory, on the host or on a card, "
+    if not shortage.is_device_known:
+        message = "Memory, on the host or on a card, "
     if cause is Cause.OVERLOAD:
         message += "was in use by other calls"
     else:
@@ -69,7 +71,7 @@ def explain_shortage(evidence: Evidence) -> Finding:
         message += f" under this process's limit of {format_bytes(shortage.limit)}" if shortage.limit else ""
     details: dict[str, Any] = {
         "cause": cause,
-        "device": shortage.device,
+        "device": shortage.device if shortage.is_device_known else None,
         "free": shortage.free,
         "phase": evidence.phase,
     }
@@ -227,10 +229,13 @@ def _full_device(evidence: Evidence) -> Verdict | None:
     """A small request says nothing of itself. If the input is known, the rules about inputs say more."""
     shortage = evidence.shortage
     small = max(_SMALL_REQUEST, _SMALL_SHARE * (shortage.capacity or 0))
+    if not (evidence.on_gpu or evidence.phase or evidence.live):
+        small = _SMALL_ON_A_HOST
     if evidence.shape:
         return None
     if shortage.reporter is Reporter.DRIVER:
-        reason = "It was the driver or a library that found no room, and not a tensor. So the card was full already."
+        reason = "It was the driver or a library that found no room, and not a tensor. So a card was full already."
+        reason += " A call that names no card uses card 0, unless CUDA_VISIBLE_DEVICES hides it."
     elif shortage.requested and shortage.requested <= small:
         reason = "So small a request fails only when memory is full already."
     else:
@@ -252,7 +257,8 @@ def _eval_input(evidence: Evidence) -> Verdict | None:
     reason += "".join(known.input_size(case) for known in KNOWN if known.input_size)
     if evidence.in_guarded_trainer or evidence.program.is_deployed:
         reason += no_help_from(Protection.LARGE_INPUTS, evidence)
-    return Verdict(Cause.INPUT_TOO_LARGE, reason, smaller_input(evidence))
+    fix = choices(smaller_input(evidence), TAKE_TURNS if evidence.is_in_a_server and not evidence.setup else None)
+    return Verdict(Cause.INPUT_TOO_LARGE, reason, fix)
 
 
 def _beyond_the_card(evidence: Evidence) -> str:

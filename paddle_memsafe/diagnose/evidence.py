@@ -20,6 +20,7 @@ __all__ = ["Evidence"]
 
 _TRAINER_SCRIPT = r"tools/(train|eval|infer)\.py|post_process\.py"
 _FOREIGN_FILE = r"/(pp(cls|gan|video|sci)|paddle(nlp|speech|3d)|torch)/"
+_SERVER = re.compile(r"[/\\](?:tornado|flask|fastapi|uvicorn|gunicorn|django)[/\\]|Booting worker")
 _GUARD_MODULES = (
     "guards",
     "masks",
@@ -113,6 +114,10 @@ class Evidence:
     def is_training_run(self) -> bool:
         """Whether the script trains, though it may have failed in a validation."""
         return self.phase == Phase.TRAIN or any("train" in word for word in self.words if word.endswith(".py"))
+
+    @property
+    def is_in_a_server(self) -> bool:
+        return bool(_SERVER.search(f"{self.trace}{self.other_text}"))
 
     @property
     def words(self) -> Sequence[str]:

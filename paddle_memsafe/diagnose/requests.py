@@ -13,7 +13,8 @@ from .evidence import Evidence
 __all__ = ["giant_request", "large_array"]
 
 _LARGE_IMAGE = 25_000_000  # pixels
-_GIANT = 16 * GIB
+_GIANT = 4 * GIB
+_GIANT_IN_TRAINING = 16 * GIB
 _CHANNELS = (1, 3, 4)
 
 
@@ -33,11 +34,15 @@ def large_array(evidence: Evidence) -> Verdict | None:
 
 
 def giant_request(evidence: Evidence) -> Verdict | None:
-    """A log does not give the size of the host, or always that of the card."""
+    """A training's batch makes larger tensors than inference does, and a card's size then says more."""
     shortage = evidence.shortage
-    if evidence.live or shortage.capacity or shortage.is_array or (shortage.requested or 0) < _GIANT:
+    may_be_training = evidence.is_training_run or evidence.in_guarded_trainer
+    if evidence.live or shortage.is_array or (may_be_training and shortage.capacity):
+        return None
+    if (shortage.requested or 0) < (_GIANT_IN_TRAINING if may_be_training else _GIANT):
         return None
     reason = "That is one single tensor. The likely cause is an input that reaches the network at a very large size."
+    reason += " If it fails on every input, the batch is too large."
     return Verdict(Cause.INPUT_TOO_LARGE, reason, _scale_down(evidence))
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..shortages import Reporter
 from ..terms import Phase, Protection
 from ..words import NO_CONFIG, config_in
 from .commands import RunCommand
@@ -45,6 +46,8 @@ def with_guard(evidence: Evidence, guard: Protection) -> str | None:
     key, setup = guard.setting, evidence.setup
     names = " ".join([str(evidence.trace), *evidence.words]).replace("\\", "/")
     if any(re.search(known.unguarded[guard], names) for known in KNOWN if guard in known.unguarded):
+        return None
+    if evidence.shortage.reporter is Reporter.ONNX_RUNTIME:
         return None
     if setup and setup.protecting:
         if setup.settings.get("enable") == "false":

@@ -32,7 +32,7 @@ def _vllm(evidence: Evidence) -> Verdict | None:
             "vLLM could not start. The model and its trial batch left too little of vLLM's share of the card for the "
             "KV cache. No page had been read."
         )
-        higher = "Raise gpu-memory-utilization, for example to 0.85, if nvidia-smi shows that much free."
+        higher = "Raise gpu-memory-utilization, as far as nvidia-smi shows that the card is free."
         return Verdict(Cause.DEVICE_FULL, reason, choices(higher, _SMALLER_VLLM, _VLLM_CONFIG))
     if evidence.on_gpu and evidence.trace.has(file=r"(?:^|/)vllm/"):
         reason = "vLLM's batch did not fit beside its model and its KV cache. No guard covers vLLM."

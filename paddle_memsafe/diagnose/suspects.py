@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from ..findings import Suspect
+from ..sizes import GIB
 from ..terms import Cause, Phase
-from .advice import FIRST_STEPS, dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
+from .advice import FIRST_STEPS, TAKE_TURNS, dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
 from .evidence import Evidence
 from .frames import is_in_loader, is_loading, is_saving
 from .system_tools import free_memory_tool, process_list_tool
 
 __all__ = ["rank_suspects"]
+
+_SMALL_CARD = 6 * GIB
 
 
 def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
@@ -21,7 +24,9 @@ def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
         return [_leak(evidence), *_workers(evidence), *neighbours]
     if evidence.program.is_deployed or evidence.phase in (Phase.EVAL, Phase.PREDICT):
         own = _inference_suspects(evidence)
-        return [*neighbours, *own, _copies(evidence)] if is_full else [*own, *neighbours]
+        if is_full and evidence.program.is_deployed and (evidence.shortage.capacity or _SMALL_CARD) < _SMALL_CARD:
+            return [_large_models(), *neighbours, *own]
+        return [*_arena(evidence), *neighbours, *own, _copies(evidence)] if is_full else [*own, *neighbours]
     if (evidence.steps_done or 0) > FIRST_STEPS:
         outlier, leak = _outlier(evidence), _leak(evidence)
         return [leak, *neighbours, outlier] if is_full else [outlier, leak, *_workers(evidence), *neighbours]
@@ -35,8 +40,12 @@ def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
     # Nothing shows that this is a training.
     image = Suspect(Cause.INPUT_TOO_LARGE, "One input is very large.", find_outliers(evidence))
     batch = Suspect(Cause.BATCH_TOO_LARGE, "Too many inputs run at once.", "Run again with a batch of 1.")
+    if "DataLoader" in evidence.other_text and (workers := _workers(evidence)):
+        return [*workers, image, _leak(evidence), *neighbours]
+    if is_full and not evidence.on_gpu:
+        return [_leak(evidence), *neighbours, _copies(evidence), batch]
     if is_full:
-        return [*neighbours, _copies(evidence), _leak(evidence), batch]
+        return [*_arena(evidence), *neighbours, _copies(evidence), _leak(evidence), batch]
     return [image, *neighbours, _leak(evidence), batch]
 
 
@@ -46,8 +55,24 @@ def _inference_suspects(evidence: Evidence) -> list[Suspect]:
     if evidence.program.is_deployed and evidence.program.script is None:
         check += " In PaddleOCR 3, predict keeps every page of a PDF, and predict_iter does not."
     piling = Suspect(Cause.LEAK, "Frames, results or caches pile up over the input.", check)
+    if evidence.is_in_a_server and not evidence.setup:
+        return [image, Suspect(Cause.OVERLOAD, "Several requests or workers run at once.", TAKE_TURNS), piling]
     is_video = any("video" in word for word in evidence.words)
     return [piling] if is_video else [image, piling]  # all frames of a video have one size
+
+
+def _large_models() -> Suspect:
+    check = (
+        "Choose the mobile models, and switch off those that you do not need, as with use_formula_recognition=False."
+    )
+    return Suspect(Cause.DEVICE_FULL, "The models together are too large for so small a card.", check)
+
+
+def _arena(evidence: Evidence) -> list[Suspect]:
+    if not evidence.on_gpu or "onnxruntime::" not in f"{evidence.trace}{evidence.other_text}":
+        return []
+    check = "Give its CUDA provider arena_extend_strategy=kSameAsRequested and cudnn_conv_algo_search=HEURISTIC."
+    return [Suspect(Cause.DEVICE_FULL, "ONNX Runtime keeps what each model has taken. No guard covers it.", check)]
 
 
 def _neighbours(evidence: Evidence) -> Suspect:

@@ -34,7 +34,7 @@ CASES = [
     (ARRAY.format((26000, 21000, 3)), "input-too-large", "21000 pixels wide", "batch"),
     (ARRAY.format((500, 3, 1024, 1024)), "batch-too-large", "500 images", "pixels wide"),
     (ARRAY.format((1600000000,)), "undecided", "1600000000", "pixels wide"),
-    ("Fail to alloc memory of 30000000000 size.", "input-too-large", "enable()", "batch"),
+    ("Fail to alloc memory of 30000000000 size.", "input-too-large", "enable()", "first steps"),
     ("INFO: iter: 0, lr: 0.01\n" + LARGE, "batch-too-large", "first steps", "predict"),
     (ppdet_steps(900) + FORK, "device-full", "worker_num=1", "very large"),
     (trace(PIPELINE, f"{MODELS}/formula_recognition/a.py process") + LARGE, "input-too-large", "use_formula", "det_lim"),
@@ -44,6 +44,14 @@ CASES = [
     (TIMEOUT.format(32), "process-killed", "kernel", "time limit"),
     (ppdet_steps(90) + "JOB 5 CANCELLED DUE TO TIME LIMIT ***\nKilled\n", "time-limit", "Slurm", "kernel"),
     ("DUE TO TIME LIMIT ***\n" + ppdet_steps(90) + "Killed\n", "process-killed", "kernel", "Slurm"),
+    (LARGE, "input-too-large", "single tensor", "first steps"),
+    ("INFO Available KV cache memory: -0.40 GiB\n", "device-full", "Raise gpu", "scan"),
+    ("onnxruntime::CudaCall CUDA failure 2:", "device-full", "kSameAsRequested", "first steps"),
+    (trace("tools/infer.py main") + "MemoryError:\n---\nC++ Traceback", "input-too-large", '"device": null', "Host"),
+    (trace(PIPELINE) + gpu_error("2.0MB", "3.9GB", "1.0MB"), "device-full", "mobile models", "first steps"),
+    (trace("flask/app.py run", PIPELINE) + LARGE, "input-too-large", "have them queue", "first steps"),
+    ("Fail to alloc memory of 60000000 size.", "device-full", "full already", "very large"),
+    ("DataLoader worker (pid 9) is killed by signal: Killed.", "worker-killed", "one worker", "first steps"),
 ]  # fmt: skip
 
 
@@ -60,7 +68,7 @@ def test_the_cause_and_the_advice(tmp_path, log, cause, says, never):
 
 
 def test_an_unknown_program_is_not_taken_for_a_training(tmp_path):
-    assert explained(tmp_path, LARGE)["suspects"][0]["cause"] == "input-too-large"
+    assert explained(tmp_path, gpu_error("1.0GB", "7.5GB", "0.2GB"))["suspects"][0]["cause"] == "input-too-large"
 
 
 def test_a_leak_in_the_memory_that_older_trainers_log(tmp_path):

@@ -120,6 +120,7 @@ def bad_project(folder, polygons, **options):
 
 
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_training_on_bad_labels_with_workers(tmp_path, start_method):
     nan, flat = [[9, 9], [np.nan, 9], [50, 50], [9, 50]], [[1, 1], [5, 5], [9, 9], [7, 7]]
     bad_project(tmp_path, [FAR, nan, flat, []], train=[(128, 256)] * 6, workers=1, memsafe={"preflight": False})

@@ -88,6 +88,7 @@ def write_large_detection(project, folder, size=(640, 960), scale=1):
     det_project.write_config(project, folder, images, EvalReader=reader)
 
 
+@pytest.mark.slow
 def test_paddledetection_gives_the_same_results_in_bands(project, tmp_path, capsys):
     write_large_detection(project, tmp_path)
     stock = det_inprocess.evaluate(tmp_path, "bbox.json")

@@ -63,6 +63,7 @@ def test_a_page_that_fits_gives_the_identical_result_and_is_a_step(ocr, tmp_path
     ]
 
 
+@pytest.mark.slow
 def test_four_threads_get_their_own_boxes(ocr, capsys):
     pages = [np.asarray(sparse_text_page(size, 3, seed)) for seed, size in enumerate([(300, 600)] * 3 + [(1100, 1300)])]
     stock = [read(ocr, page) for page in pages]
@@ -265,6 +266,7 @@ print("RESULT", json.dumps([uncapped, stock, read("page.png")]))"""
 
 
 @NEEDS_PADDLE_3
+@pytest.mark.slow
 def test_paddlex_from_threads_and_with_long_lines(tmp_path):
     Image.fromarray(text_line(160)).save(tmp_path / "short.png")
     Image.fromarray(text_line(1500)).save(tmp_path / "long.png")

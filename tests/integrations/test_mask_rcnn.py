@@ -30,6 +30,7 @@ def photos(tmp_path_factory):
     return write_shapes(tmp_path_factory.mktemp("photos"), [PHOTO] * 2, seed=1)
 
 
+@pytest.mark.slow
 def test_photos_evaluate_under_a_cap_that_kills_stock(project, photos, tmp_path):
     write_config(project, tmp_path, photos, **HUNDRED_DETECTIONS)
     assert "MemoryError" in run_tool(tmp_path, "eval", protected=False, cap=3 * GIB).err

@@ -44,6 +44,7 @@ def test_a_photo_and_a_strip_evaluate_under_a_cap(photos, tmp_path, workers, sta
     assert not any("warning" in line for line in run.said)
 
 
+@pytest.mark.slow
 def test_infer_det(tmp_path):
     def predictions(*args, **options):
         run = run_tool(tmp_path, "infer_det", *args, **options)

@@ -96,6 +96,7 @@ def test_recompute_gives_stocks_weights_and_is_recorded(stock, tmp_path, start):
     assert all(name.endswith(".png") for step in steps for name in step["samples"])
 
 
+@pytest.mark.slow
 def test_a_failed_validation_is_rescued_and_the_best_model_stays(tmp_path):
     failed = run_scripted(tmp_path, [0.5, 0.5, 0.1, 0.1, "memory", 0.2, 0.6], args=["--use_ema"])
     assert (failed.status, (tmp_path / "output/iter_3").exists()) == (1, False)

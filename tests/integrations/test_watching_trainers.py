@@ -16,6 +16,7 @@ from tests.support.shapes import write_shapes
 pytestmark = pytest.mark.trainer
 
 
+@pytest.mark.slow
 def test_ppdet_weights_are_bit_identical(project, tmp_path):
     det_project.write_config(project, tmp_path, TrainDataset={"sample_num": 12}, epoch=2, worker_num=1)
     stock = det_project.run_tool(tmp_path, "train", "--eval", protected=False).result

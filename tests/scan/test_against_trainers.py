@@ -91,6 +91,7 @@ def test_predicted_paste_peak(project, tmp_path):
     ("size", "names", "page"),
     [("server", ("PPHGNetV2_B4", "LKPAN"), (448, 640)), ("mobile", ("PPLCNetV3", "RSEFPN"), (960, 1280))],
 )
+@pytest.mark.slow
 def test_predicted_detector_peak(tmp_path, size, names, page):
     resize = {"limit_side_len": 2000, "limit_type": "max"}
     ocr_project.write_config(tmp_path, [page], net={"name": "V5", "size": size}, resize=resize)

@@ -41,23 +41,22 @@ Held = Callable[[int], int]
 
 
 def grown_since_claimed(claims: Sequence[Claim], held: Held) -> dict[int, int]:
-    """By pid, how much of its running claims a process has already taken."""
-    before: dict[int, int] = {}
-    for claim in claims:
-        if claim.held_before is not None:
-            before[claim.pid] = max(
-                before.get(claim.pid, 0), claim.held_before
-            )  # the latest start errs on the safe side
-    return {pid: max(0, held(pid) - start) for pid, start in before.items()}
+    """By pid, how much of its running claims a process has already taken. Its highest start errs on the safe side."""
+    return {pid: max(0, held(pid) - max(starts)) for pid, starts in _starts_by_pid(claims).items()}
 
 
 def to_be_given_back(claims: Sequence[Claim], held: Held) -> int:
     """The most bytes that running claims will free. A process counts from its lowest start, which is its input's."""
-    lowest: dict[int, int] = {}
+    return sum(max(0, held(pid) - min(starts)) for pid, starts in _starts_by_pid(claims).items())
+
+
+def _starts_by_pid(claims: Sequence[Claim]) -> dict[int, list[int]]:
+    """What each process held as each of its running claims began."""
+    starts: dict[int, list[int]] = {}
     for claim in claims:
         if claim.held_before is not None:
-            lowest[claim.pid] = min(lowest.get(claim.pid, claim.held_before), claim.held_before)
-    return sum(max(0, held(pid) - start) for pid, start in lowest.items())
+            starts.setdefault(claim.pid, []).append(claim.held_before)
+    return starts
 
 
 def still_to_come(claims: Sequence[Claim], held: Held) -> int:

@@ -17,8 +17,8 @@ import psutil
 from filelock import BaseFileLock, FileLock
 
 from ..log import warn_once
-from ..probes.family import start_of
-from ..probes.private_folder import private_folder
+from ..probes.family import pid_namespace, start_of
+from ..probes.private_folder import private_folder, write_privately
 from .claims import Claim, is_due, still_to_come, to_be_given_back
 
 __all__ = ["Ledger"]
@@ -37,7 +37,7 @@ class Ledger:
     """
 
     def __init__(self, limit: str, free: Callable[[], int], is_host: bool, folder: Path | None = None) -> None:
-        self._name = hashlib.sha256(f"{_pid_namespace()} {limit}".encode()).hexdigest()[:16]
+        self._name = hashlib.sha256(f"{pid_namespace()} {limit}".encode()).hexdigest()[:16]
         self._free, self._is_host, self._folder = free, is_host, folder
 
     @contextmanager
@@ -132,12 +132,9 @@ def _read(path: Path) -> list[Claim]:
 
 def _write(path: Path, claims: list[Claim]) -> None:
     """An empty ledger is deleted, which works on a full disk too."""
-    draft = path.with_suffix(".new")
     try:
         if claims:
-            with open(draft, "w", opener=functools.partial(os.open, mode=0o600)) as file:
-                file.write(json.dumps([list(vars(claim).values()) for claim in claims]))
-            draft.replace(path)
+            write_privately(path, json.dumps([list(vars(claim).values()) for claim in claims]))
         else:
             path.unlink(missing_ok=True)
     except OSError as error:
@@ -172,13 +169,6 @@ _process = functools.lru_cache(_REMEMBERED)(psutil.Process)
 def _lock_on(path: Path, pid: int) -> BaseFileLock:
     """Each thread has its own turn on it. A forked process needs another object."""
     return FileLock(path, _LOCK_SECONDS, mode=0o600)
-
-
-def _pid_namespace() -> str:
-    """Containers can have a folder in common, and yet not see each other's processes."""
-    with suppress(OSError):
-        return os.readlink("/proc/self/ns/pid")
-    return ""
 
 
 def _warn(error: OSError) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ..probes.family import has_ended, is_running, service_id, start_of
-from ..probes.private_folder import private_folder
+from ..probes.private_folder import private_folder, write_privately
 from ..records.reader import end_state
 from ..terms import Code, RunState
 
@@ -65,10 +65,7 @@ def service_totals() -> Iterator[Totals]:
         except (FileNotFoundError, ValueError, TypeError):
             totals = Totals()
         yield totals
-        draft = path.with_suffix(".new")
-        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(json.dumps(vars(totals)))
-        draft.replace(path)
+        write_privately(path, json.dumps(vars(totals)))
 
 
 def forget_ended_services() -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-__all__ = ["has_ended", "is_running", "service_id", "start_of"]
+__all__ = ["has_ended", "is_running", "pid_namespace", "service_id", "start_of"]
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags in /proc/PID/stat
 
@@ -67,8 +67,12 @@ def _stat(pid: int) -> list[bytes]:
     return []
 
 
-def _place() -> str:
-    namespace = ""
+def pid_namespace() -> str:
+    """Containers can have a folder in common, and yet not see each other's processes. Empty outside Linux."""
     with suppress(OSError):
-        namespace = os.readlink("/proc/self/ns/pid")
-    return f"{zlib.crc32(f'{socket.gethostname()} {namespace}'.encode()):08x}"
+        return os.readlink("/proc/self/ns/pid")
+    return ""
+
+
+def _place() -> str:
+    return f"{zlib.crc32(f'{socket.gethostname()} {pid_namespace()}'.encode()):08x}"

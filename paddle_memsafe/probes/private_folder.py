@@ -7,7 +7,7 @@ import stat
 import tempfile
 from pathlib import Path
 
-__all__ = ["private_folder"]
+__all__ = ["private_folder", "write_privately"]
 
 
 def private_folder(parent: Path | None = None) -> Path:
@@ -21,3 +21,11 @@ def private_folder(parent: Path | None = None) -> Path:
     if user is not None and (not stat.S_ISDIR(status.st_mode) or status.st_uid != user or status.st_mode & 0o077):
         raise PermissionError(f"{folder} is not a folder that only this user can open")
     return folder
+
+
+def write_privately(path: Path, text: str) -> None:
+    """Replace the file, whole or not at all, with one that only this user can read. Hold its lock meanwhile."""
+    draft = path.with_suffix(".new")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+    draft.replace(path)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import MemSafeError
+from ....scan.bases import check_base
 from ....scan.command import Syntax
 from ....scan.config import Config
 from ....scan.frontends.encodings import check_config_encodings
@@ -34,8 +35,6 @@ SYNTAX = Syntax(
     scanned_flags=[*_EVALUATION_FLAGS, "--use_multilabel"],
     device_flag="--device",
 )
-_DEEPEST_BASE = 32
-_MAX_FILES = 256
 
 
 def load(config: Config, spec: ScanSpec) -> None:
@@ -58,11 +57,7 @@ class _Bases:
     def under(self, path: Path, values: dict[str, Any], includers: list[Path]) -> dict[str, Any]:
         """A file's values, laid over those of its bases. An earlier base beats a later one."""
         self._files_read += 1
-        if len(includers) > _DEEPEST_BASE or self._files_read > _MAX_FILES:
-            limits = f"{_DEEPEST_BASE} levels deep or {_MAX_FILES} files"
-            raise MemSafeError(f"{self._config.path}: _base_ goes over {limits}")
-        if any(path.samefile(other) for other in includers):
-            raise MemSafeError(f"{path} includes itself through _base_")
+        check_base(self._config.path, "_base_", path, includers, self._files_read)
         bases = values.pop("_base_", [])
         bases = [bases] if isinstance(bases, str) else bases
         if not isinstance(bases, list) or not all(isinstance(base, str) for base in bases):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ....errors import MemSafeError
+from ....scan.bases import check_base
 from ....scan.command import Syntax, option
 from ....scan.config import Config, Tagged, parse_options
 from ....scan.frontends.encodings import check_locale_encodings
@@ -30,8 +31,6 @@ _FLAGS: dict[str, int | str] = {
 }
 SYNTAX = Syntax(_FLAGS, scanned_flags=["--slim_config"])
 _DATASETS = ("TrainDataset", "EvalDataset")
-_DEEPEST_BASE = 32
-_MAX_FILES = 256
 
 
 def load(config: Config, spec: ScanSpec) -> None:
@@ -98,11 +97,7 @@ class _Merger:
     def add_file(self, path: Path, values: dict[str, Any], includers: list[Path]) -> None:
         """Add the files under `_BASE_`, then the file's own values."""
         self._files_read += 1
-        if len(includers) > _DEEPEST_BASE or self._files_read > _MAX_FILES:
-            limits = f"{_DEEPEST_BASE} levels deep or {_MAX_FILES} files"
-            raise MemSafeError(f"{self._config.path}: _BASE_ goes over {limits}")
-        if any(path.samefile(other) for other in includers):
-            raise MemSafeError(f"{path} includes itself through _BASE_")
+        check_base(self._config.path, "_BASE_", path, includers, self._files_read)
         bases = values.pop("_BASE_", None) or []
         if not isinstance(bases, list) or not all(isinstance(base, str) for base in bases):
             raise MemSafeError(f"{path}: _BASE_ must be a list of paths")

@@ -1,83 +1,109 @@
-"""Stock and protected evaluation side by side, under a memory cap, with the real trainers on generated data."""
+"""Three failures, each with stock code and then protected: the real trainers, on generated data, short of memory."""
 
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
 from rich.table import Table
 
-from paddle_memsafe.sizes import GIB, format_bytes
+from paddle_memsafe.sizes import GIB, MIB, format_bytes
 from tests.support import det_project, ocr_project
-from tests.support.process import CLI, python
+from tests.support.process import CLI, Finished, python
 from tests.support.shapes import write_shapes
 
 CAP = 3 * GIB
-console = Console(highlight=False)
+SMALL_CARD, LARGE_CARD = 60 * MIB, GIB
+console = Console(highlight=False, markup=False)
 
 
-def compare(title, metric, runs):
-    """Print a table of `(images, mode, must fail, run)` rows. Returns whether each ended as it should."""
-    table = Table("Images", "Code", "Outcome", "Peak RSS", "Time", metric, title=title)
-    as_expected = True
-    for images, mode, must_fail, start in runs:
-        console.print(f"Evaluating {images}, {mode} ...")
-        run = start()
-        if run.status == 0:
-            figures = [f"{run.result['seconds']:.1f} s", f"{run.result[metric]:.4f}"]
-            table.add_row(images, mode, "finished", format_bytes(run.peak_rss), *figures)
-        elif "MemoryError" in run.err + run.out:
-            table.add_row(images, mode, "MemoryError", "hit the cap", "-", "-")
-        else:
-            sys.exit(run.err)
-        as_expected &= must_fail == (run.status != 0)
+@dataclass
+class Case:
+    name: str
+    run: Callable[..., Finished]
+    stock_fails: bool
+
+
+def compare(title, result, cases):
+    """Run each case as stock and protected, and print a table. Returns the results of the runs that finished."""
+    table, results = Table("Case", "Code", "Outcome", "Peak RSS", "Time", result, title=title), []
+    for case in cases:
+        for code in ("stock", "protected"):
+            console.print(f"Running {case.name}, {code} ...")
+            run = case.run(protected=code == "protected")
+            if case.stock_fails and code == "stock":
+                if "MemoryError" not in run.err + run.out:
+                    sys.exit(f"Stock should have run out of memory here.\n{run.err}")
+                table.add_row(case.name, code, "MemoryError", "-", "-", "-")
+                continue
+            if run.status:
+                sys.exit(run.err)
+            value = run.result[result]
+            shown = value[:12] if isinstance(value, str) else f"{value:.4f}"
+            seconds = f"{run.result['seconds']:.1f} s"
+            table.add_row(case.name, code, "finished", format_bytes(run.peak_rss), seconds, shown)
+            results.append(value)
     console.print(table)
-    return as_expected
+    return results
 
 
-def detection(folder):
-    console.print("Training a small Mask R-CNN with stock PaddleDetection (about a minute) ...")
-    det_project.train_project(folder, epochs=3)
-
-    def row(size, paste):
-        val = write_shapes(folder / str(size[0]), [size] * 10, seed=1)
-        job = det_project.write_config(folder, folder / "job", val, **det_project.HUNDRED_DETECTIONS)
-        return det_project.run_tool(job, "eval", protected=paste != "stock", settings=[f"paste={paste}"], cap=CAP)
-
-    cases = [((192, 288), paste) for paste in ("stock", "rle", "chunk", "cap")]
-    cases += [(det_project.PHOTO, paste) for paste in ("stock", "rle", "cap")]
-    runs = [
-        (f"{size[1]}x{size[0]}", paste, (size, paste) == cases[4], lambda size=size, paste=paste: row(size, paste))
-        for size, paste in cases
-    ]
-    return compare(f"Mask R-CNN, 10 images, 100 detections each, {format_bytes(CAP)} cap", "mask_ap", runs)
+def confirm_same(what, values):
+    if len(set(values)) > 1:
+        sys.exit(f"{what} should be the same in these runs: {values}")
+    console.print(f"{what} are the same as stock's.")
 
 
-def ocr(folder):
-    def row(size, oversize):
-        ocr_project.write_config(folder, [size])
-        settings = [f"oversize={oversize}"]
-        return ocr_project.run_tool(folder, "eval", protected=oversize != "stock", settings=settings, cap=CAP)
+def masks(project):
+    console.rule("1. Mask evaluation on a 12 MP photo")
 
-    console.print("Asking dry-run whether a training that validates on a phone photo would fit with no guard ...")
-    ocr_project.write_config(folder, [ocr_project.PHONE_PHOTO])
-    words = ["--set", "oversize=off", ocr_project.TOOL.name, "train", "-c", "job.yml"]
+    def case(height, width, stock_fails):
+        val = write_shapes(project / f"val{width}", [(height, width)] * 10, seed=1)
+        job = det_project.write_config(project, project / f"job{width}", val, **det_project.HUNDRED_DETECTIONS)
+        return Case(f"{width}x{height}", partial(det_project.run_tool, job, "eval", cap=CAP), stock_fails)
+
+    title = f"Mask R-CNN, 10 images, 100 detections each, {format_bytes(CAP)} cap"
+    stock, protected, _ = compare(title, "mask_ap", [case(192, 288, False), case(*det_project.PHOTO, True)])
+    confirm_same("Where stock fits, the scores", [stock, protected])
+
+
+def large_page(folder):
+    console.rule("2. A page that is too large for the network")
+    height, width = ocr_project.PHONE_PHOTO
+    ocr_project.write_config(folder, [(height, width)])
     shutil.copy(ocr_project.TOOL, folder)
-    console.print(python(*CLI, "dry-run", *words, cwd=folder, cap=CAP).out, markup=False)
-    runs = [
-        (f"{size[1]}x{size[0]}", mode, mode == "stock", lambda size=size, mode=mode: row(size, mode))
-        for size in [ocr_project.PHONE_PHOTO]
-        for mode in ("stock", "auto", "cap")
-    ]
-    return compare(f"PaddleOCR's tools/eval.py, a small text detector, {format_bytes(CAP)} cap", "hmean", runs)
+    console.print("Asking dry-run whether a training that validates on this page would fit with no guard ...")
+    words = ["--set", "oversize=off", ocr_project.TOOL.name, "train", "-c", "job.yml"]
+    console.print(python(*CLI, "dry-run", *words, cwd=folder, cap=CAP).out)
+    case = Case(f"{width}x{height}", partial(ocr_project.run_tool, folder, "eval", cap=CAP), stock_fails=True)
+    compare(f"PaddleOCR's tools/eval.py, a small text detector, {format_bytes(CAP)} cap", "hmean", [case])
+
+
+def large_batch(project):
+    console.rule("3. A batch that does not fit on the card")
+    changes = {"TrainDataset": {"sample_num": 24}, "TrainReader": {"batch_size": 12}, "epoch": 1, "use_gpu": True}
+    job = det_project.write_config(project, project / "batch", **changes)
+
+    def case(card, stock_fails):
+        return Case(f"{format_bytes(card)} card", partial(det_project.run_tool, job, "train", card=card), stock_fails)
+
+    title = "Mask R-CNN, a batch of 12, on a simulated card"
+    confirm_same("The weights", compare(title, "weights", [case(LARGE_CARD, False), case(SMALL_CARD, True)]))
 
 
 def main():
     if sys.platform != "linux":
         sys.exit("The demo caps memory with RLIMIT_DATA, which only Linux enforces.")
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(0 if detection(Path(folder, "det")) & ocr(Path(folder, "ocr")) else "A run did not end as expected.")
+        project = Path(folder, "det")
+        console.print("Training a small Mask R-CNN with stock PaddleDetection (about a minute) ...")
+        det_project.train_project(project)
+        masks(project)
+        large_page(Path(folder, "ocr"))
+        large_batch(project)
 
 
 if __name__ == "__main__":

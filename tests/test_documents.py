@@ -84,11 +84,13 @@ def test_the_install_command_gives_a_whole_package(checkout, tmp_path_factory):
 
 
 @pytest.mark.demo
+@pytest.mark.card
 def test_the_demo():
     """Started as `bootstrap.py demo` starts it, in the environment that is already here."""
     run = python("-m", "scripts.demo", cwd=ROOT)
     assert run.status == 0, run.err
-    assert (run.out.count("MemoryError"), run.out.count("finished")) == (2, 8)
+    assert (run.out.count("MemoryError"), run.out.count("│ finished")) == (3, 7)
+    assert run.out.count("the same as stock's") == 2
     assert "It does not fit" in run.out
 
 

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 
 from paddle_memsafe.sizes import GIB, MIB, format_bytes
-from tests.support import det_project, ocr_project
+from tests.support import det_project, ocr_project, simcard
 from tests.support.process import CLI, Finished, python
 from tests.support.shapes import write_shapes
 
@@ -95,8 +95,8 @@ def large_batch(project):
 
 
 def main():
-    if sys.platform != "linux":
-        sys.exit("The demo caps memory with RLIMIT_DATA, which only Linux enforces.")
+    if not simcard.can_run():
+        sys.exit("The demo needs Linux, which enforces its memory cap, and Paddle 3.3, for the simulated card.")
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder, "det")
         console.print("Training a small Mask R-CNN with stock PaddleDetection (about a minute) ...")

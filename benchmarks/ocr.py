@@ -1,9 +1,8 @@
-"""PaddleOCR's stock eval loop: native, tiled and capped with trained weights; a server network under a cap; border maps.
+"""PaddleOCR's stock eval loop: native, tiled and capped with trained weights. Then its border maps.
 
-Run it on Paddle 2.6, which loads the trained weights. `--server` measures the server network instead.
+Run it on Paddle 2.6, which loads the trained weights.
 """
 
-import sys
 import tempfile
 from pathlib import Path
 
@@ -11,9 +10,9 @@ import numpy as np
 
 import paddle_memsafe
 from benchmarks.common import best_times, finish, traced_peak
-from paddle_memsafe.sizes import GIB, MIB, format_bytes
+from paddle_memsafe.sizes import MIB, format_bytes
 from tests.support import ocr_parts  # noqa: F401
-from tests.support.ocr_project import PHONE_PHOTO, rectangle, run_tool, text_page, write_config, write_pages
+from tests.support.ocr_project import rectangle, run_tool, text_page, write_config, write_pages
 
 
 def trained(folder):
@@ -34,21 +33,6 @@ def trained(folder):
     ]
     met = "30 tiled" in runs["tile"].out and abs(tiled["hmean"] - native["hmean"]) <= 0.01
     return rows, met and tiled["seconds"] <= 1.5 * native["seconds"]
-
-
-def server(folder):
-    rows, met = [], True
-    for size in (PHONE_PHOTO, (20, 4000)):
-        write_config(folder, [size], net={"name": "V5"})
-        stock, ours = (
-            run_tool(folder, "eval", protected=on, settings=["oversize=tile"], cap=4 * GIB, timeout=3000)
-            for on in (False, True)
-        )
-        name = f"v5 server, {size[1]}x{size[0]}, 4 GiB cap"
-        rows.append((f"{name}, stock", "MemoryError" if "MemoryError" in stock.err + stock.out else "?", "", ""))
-        rows.append((f"{name}, protected", "finished", f"{ours.result['seconds']:.0f} s", format_bytes(ours.peak_rss)))
-        met &= stock.status != 0
-    return rows, met
 
 
 def borders():
@@ -75,7 +59,7 @@ def borders():
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        parts = [server(Path(folder))] if "--server" in sys.argv else [borders(), trained(Path(folder))]
+        parts = [borders(), trained(Path(folder))]
     finish(["Case", "hmean", "Time", "Peak"], [row for rows, _ in parts for row in rows], all(met for _, met in parts))
 
 

@@ -50,7 +50,8 @@ _MAX_CARDS = 16
 _NO_GUARD = Finding(
     Code.UNPROTECTED,
     Severity.WARNING,
-    f"This script ran no {names_of(each for each in TRAINERS if each.dry_runs)} trainer, so no guard limited its memory.",
+    f"This script ran no {names_of(each for each in TRAINERS if each.dry_runs)} trainer, "
+    "so no guard limited the memory of its evaluation or inference.",
     "To evaluate large inputs of any Paddle model in less memory, call paddle_memsafe.protect(model).",
 )
 

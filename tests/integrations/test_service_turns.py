@@ -112,11 +112,6 @@ def test_a_step_that_would_fit_alone_is_refused_as_busy(ledger, is_busy, needed,
     assert caught.value.refusal is expected
 
 
-def test_paddlexs_server_does_not_call_a_waiting_upload_too_large(ledger):
-    with in_another_thread(ledger.claim(False, GIB)), pytest.raises(BudgetError, match="has waited"):
-        uploads._serve_pdf(lambda: queues.hold_input(MIB))
-
-
 def test_the_language_model_of_paddleocr_vl_gets_one_warning(ledger, capsys):
     model = SimpleNamespace(infer=type("PaddleOCRVLForConditionalGeneration", (), {})())
     coverage.check_model(model)

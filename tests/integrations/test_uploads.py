@@ -111,6 +111,7 @@ def test_a_long_pdf_peaks_as_a_short_one_does(ocr, monkeypatch):
 
 PADDLEX = """
 import json, deployed, numpy as np, paddle_memsafe
+from tests.support import paddlex_server
 pipeline = deployed.paddlex_pipeline()
 from paddlex.inference.utils.pdfium_lock import pdfium_lock
 from paddlex.inference.serving.infra import utils as server
@@ -131,7 +132,7 @@ def read(model, upload, key="rec_texts"):
 def serve(name, kind):
     try:
         return len(server.file_to_images(open(name, "rb").read(), kind)[0])
-    except server.ImageTooLargeError as error:
+    except paddle_memsafe.BudgetError as error:
         return str(error)
 
 def all_that_fit():
@@ -148,7 +149,8 @@ refused = [read(model, name)[-1] for model, name in
            [(pipeline.predict, "huge.png"), (pipeline.text_det_model, "huge.png"), (pipeline.predict, "plan.pdf"),
             (pipeline.predict, "plan.tiff")]]
 refused += [serve("huge.png", "IMAGE"), serve("plan.pdf", "PDF"), serve("plan.tiff", "IMAGE")]
-print("RESULT", json.dumps([stock, all_that_fit(), claimed, refused]))
+queues.Ledger.claim = claim
+print("RESULT", json.dumps([stock, all_that_fit(), claimed, refused, paddlex_server.answers(pipeline)]))
 """
 
 
@@ -164,10 +166,22 @@ def test_paddlex_pipelines_models_and_server(tmp_path):
     Image.new("1", SMALL).save("plan.tiff", save_all=True, append_images=[Image.new("1", (5000, 5000))])
     (tmp_path / "s.py").write_text(PADDLEX)
 
-    stock, protected, claimed, refused = python("s.py", cwd=tmp_path, cap=3 * GIB).result
+    stock, protected, claimed, refused, answers = python("s.py", cwd=tmp_path, cap=3 * GIB).result
     assert protected == stock and len(stock[0]) == 3 and all(texts for _, texts in stock[0])
     assert len(claimed) == 2 and min(claimed) > 96 * 160 * 20  # once for each page, with the detector's input
     assert [message.partition(" (")[0] for message in refused] == [
         *("huge.png", "huge.png", "plan.pdf page 2", "plan.tiff page 2"),
         *("An image", "An upload page 2", "An upload page 2"),
     ]
+    expected = {
+        "fits": (200, "Success"),
+        "broken": (422, "Invalid input file"),
+        "too large to decode": (422, "(16000x16000) is too large"),
+        "too large to prepare": (422, "(3200x3200) is too large"),
+        "busy at the upload": (503, "Try again later"),
+        "busy at the network": (503, "Try again later"),
+        "stock's handlers, too large to prepare": (500, "Internal server error"),
+        "stock's handlers, busy at the upload": (422, "Invalid input file"),
+    }
+    for case, (status, words) in expected.items():
+        assert answers[case][0] == status and words in answers[case][1], case

@@ -6,7 +6,7 @@ __all__ = ["install"]
 
 
 def install(runtime: Runtime) -> None:
-    from . import deployment, runners, training, uploads, vision_language
+    from . import deployment, runners, server, training, uploads, vision_language
 
-    modules = (deployment, runners, vision_language, training, uploads)  # `uploads` must wrap `deployment`
+    modules = (deployment, runners, vision_language, training, uploads, server)  # `uploads` must wrap `deployment`
     runtime.patcher.install([patch for module in modules for patch in module.PATCHES], within="paddlex.inference")

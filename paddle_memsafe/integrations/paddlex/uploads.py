@@ -16,13 +16,10 @@ from typing import Any
 
 from PIL import Image
 
-from ...errors import BudgetError
 from ...input_costs import DECODED, PADDLEX, Page, PageCosts, pdfium_page, pillow_page
 from ...runtime import Patch, current, settings, when_on
-from ...runtime.rewiring import global_of
 from ...runtime.service import ServiceCall, service
 from ...settings import Budget
-from ...terms import Refusal
 from ...trainers.ppocr.frontend.transforms import det_resize_for_test
 from ..shared.deployed.queues import hold_input
 from ..shared.deployed.uploads import admit, page_name, page_of, require_room
@@ -192,30 +189,21 @@ def _read_frames(stock: Callable[..., Iterator[Any]], self: Any, img: Any) -> It
 
 
 @contextmanager
-def _in_the_server(stock: Callable[..., Any]) -> Iterator[_Intake]:
-    """The server tells its client the reason only for an error of its own class."""
-    state = current().state(_Thread)
-    if state.intake:
-        yield state.intake
-        return
-    intake = _Intake(PADDLEX, claims_each_page=True)
-    try:
-        with service().call(), _with_state("intake", intake):
-            yield intake
-    except BudgetError as error:
-        if error.refusal is Refusal.BUSY:  # the upload is not too large
-            raise
-        raise global_of(stock, "ImageTooLargeError")(str(error)) from error
+def _in_the_server() -> Iterator[None]:
+    """The server reads an upload before it calls the pipeline."""
+    intake = current().state(_Thread).intake or _Intake(PADDLEX, claims_each_page=True)
+    with service().call(), _with_state("intake", intake):
+        yield
 
 
 def _serve_image(stock: Callable[..., Any], data: bytes) -> Any:
-    with _in_the_server(stock):
+    with _in_the_server():
         admit(None, page_of(data), PADDLEX)
         return stock(data)
 
 
 def _serve_pdf(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with _in_the_server(stock):
+    with _in_the_server():
         return stock(*args, **kwargs)
 
 
@@ -225,7 +213,7 @@ def _serve_tiff(stock: Callable[..., Any], bytes_: bytes, max_num_imgs: int | No
         for index in range(getattr(image, "n_frames", 1))[:max_num_imgs]:
             image.seek(index)
             pages.append(pillow_page(image.height, image.width))
-    with _in_the_server(stock):
+    with _in_the_server():
         held = peak = 0
         for index, page in enumerate(pages):
             require_room(page_name(None, index), page, PADDLEX, beside=held)

@@ -21,6 +21,8 @@ _EXCERPT_BYTES = 16 << 10
 _CONFIDENT = 0.5
 """In 4,800 short label files, chardet 7.8 gave no wrong answer a confidence above 0.35."""
 _IS_CHARDET_5 = chardet.__version__.startswith("5.")  # the last release for Python 3.9
+_CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")  # not those that a terminal's output holds
+_BINARY_SHARE = 0.01
 # After its first byte, a character of GBK, Big5 or Shift-JIS may go on with a digit, or a byte from "@" upwards.
 _WORD = re.compile(rb"[A-Za-z]{0,8}[\x80-\xff][0-9@-\xff]*")
 _WORD_TO_SHOW = re.compile(r'[A-Za-z]{0,8}[^\x00-\x7f][^\t\r\n"]{0,16}')
@@ -60,6 +62,8 @@ def guess_encoding(blocks: Iterable[bytes]) -> Encoding | None:
         # It takes UTF-8 of fewer than six characters for Latin-1, and is 99% confident of wrong code pages.
         found = chardet.detect(excerpt * 6 if len(excerpt) < 100 else excerpt)
         confident = excerpt.isspace() or (found["encoding"] or "").lower().startswith("utf")
+        if not confident and len(_CONTROL.findall(excerpt)) > _BINARY_SHARE * len(excerpt):
+            return None  # it names a code page for a binary file too
     else:
         found = chardet.detect(excerpt, encoding_era=chardet.EncodingEra.MODERN_WEB)
         confident = found["confidence"] >= _CONFIDENT

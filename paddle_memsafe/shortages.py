@@ -35,6 +35,11 @@ class Reporter(Enum):
 
     DRIVER = auto()
     """The card's driver or a library, and not the allocator of tensors."""
+    SYSTEM = auto()
+    """The operating system refused a call, such as one that starts a process or loads a library."""
+    OPENCV = auto()
+    PINNED = auto()
+    """CUDA could not lock host memory, which it also fails to do when the card is full."""
     PADDLE_CUT_OFF = auto()
     """Paddle's error, without the part that names the device."""
     ONNX_RUNTIME = auto()
@@ -42,6 +47,12 @@ class Reporter(Enum):
     TENSORRT = auto()
     VLLM_CACHE = auto()
     VLLM_SHARE = auto()
+    VLLM_WARM_UP = auto()
+    SGLANG_CACHE = auto()
+    FASTDEPLOY_CACHE = auto()
+
+
+_OF_EITHER_DEVICE = (Reporter.ONNX_RUNTIME, Reporter.PADDLE_CUT_OFF, Reporter.PINNED)
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,7 @@ class Shortage:
     @property
     def is_device_known(self) -> bool:
         """If not, `device` is only a guess."""
-        return self.device is DeviceKind.GPU or self.reporter not in (Reporter.ONNX_RUNTIME, Reporter.PADDLE_CUT_OFF)
+        return self.device is DeviceKind.GPU or self.reporter not in _OF_EITHER_DEVICE
 
     @property
     def capacity(self) -> int | None:
@@ -101,9 +112,16 @@ _COUNT = r"(?P<count>[0-9]{1,24})"
 _TORCH = rf"(?:CUDA|HIP|NPU) out of memory\. Tried to allocate {_size('requested')}"
 # The most detailed come first. A new one needs a word in `diagnose.logtext._SHORTAGE_SIGNS` too.
 _WORDINGS = [
+    _wording(_GPU, r"out of memory occurred when warming up", Reporter.VLLM_WARM_UP),
     _wording(
         _GPU,
-        rf"Cannot allocate {_size('requested')} memory on (?:GPU |[a-z_]{{1,24}}:)\d{{1,4}},"
+        rf"Cannot allocate {_size('requested')} memory\. Memory pool state:(?s:.{{0,200}}?)"
+        rf"allocated={_size('tensors')}, reserved={_size('own')}\. "
+        rf"GPU memory state: available={_size('free')}, total={_size('total')}",
+    ),
+    _wording(
+        _GPU,
+        rf"Cannot allocate {_size('requested')} memory on (?:[A-Z]{{3}} |[a-z_]{{1,24}}:)\d{{1,4}},"
         rf"(?: {_size('used')} memory has been allocated"
         rf"(?:\s?\(actual using allocated memory {_size('tensors')}\))? and)? available memory is only {_size('free')}",
     ),
@@ -124,10 +142,15 @@ _WORDINGS = [
     ),
     _wording(
         _GPU,
-        rf"{_TORCH}\. GPU \d{{1,4}} has a total capaci?ty of "
-        rf"{_size('total')} of which {_size('free')} is free\.(?:.{{0,600}}?this process has {_size('own')})?",
+        rf"{_TORCH}\. GPU(?: \d{{1,4}})? has a total capaci?ty of "
+        rf"{_size('total')} of which {_size('free')} is free\.(?:.{{0,600}}?this process has {_size('own')}"
+        rf"|.{{0,600}}?allocated memory {_size('tensors')} is allocated by PyTorch,.{{0,200}}?"
+        rf"and {_size('cached')} is reserved)?",
     ),
     _wording(_GPU, rf"(?:Cannot|(?:CUDA|HIP|NPU) out of memory\. Tried to) allocate {_size('requested')}"),
+    _wording(_GPU, rf"MPS backend out of memory(?:.{{0,200}}?Tried to allocate {_size('requested')})?"),
+    _wording(_GPU, r"Please try to increase --mem-fraction-static", Reporter.SGLANG_CACHE),
+    _wording(_GPU, r"total number of blocks cannot be less than zero", Reporter.FASTDEPLOY_CACHE),
     _wording(
         _GPU,
         r"No available memory for the cache blocks|larger than the available KV cache memory"
@@ -143,31 +166,50 @@ _WORDINGS = [
         rf"(?:Failed to allocate memory for requested buffer of size|is smaller than requested bytes of) {_COUNT}",
         Reporter.ONNX_RUNTIME,
     ),
+    _wording(_CPU, r"tid\([0-9a-f]{1,8}\) 8007000E|8007000E Not enough memory", Reporter.ONNX_RUNTIME),  # DirectML
     _wording(
         _GPU,
         r"Out of memory error on (?:GPU|[a-zA-Z_]{1,24}[:\s]\d)|MLU CNRT error\(100100\)|CNNL_STATUS_ALLOC_FAILED"
-        r"|ACL_ERROR_RT_MEMORY_ALLOCATION|ACL error,? (?:the error code is)? : 207001|XPUERR_NOMEM",
+        r"|ACL error, the error code is : 207001|Device memory not enough|XPU memory is not enough"
+        r"|XDNN_NO_ENOUGH_WORKSPACE",
     ),
     _wording(
         _GPU,
-        r"CUDA error(?:\(2\),|:) out of memory|CUDA failure 2:|(?:CUDNN|CUBLAS)_STATUS_ALLOC_FAILED"
+        r"(?:CUDA|Hip|HIP) error(?:\(2\),|:) out of memory|CUDA failure 2:"
+        r"|(?:CUDNN|CUBLAS|MIOPEN|HIPBLAS)_STATUS_ALLOC_FAILED|CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
         r"|CUDA_ERROR_OUT_OF_MEMORY|hipErrorOutOfMemory|Not enough available GPU memory",
         Reporter.DRIVER,
     ),
+    # Not in source code that looks for these.
+    _wording(
+        _GPU, r"""(?<!["'])(?:CUDA|HIP|NPU) out of memory|(?<!except\s)(?<!\()torch\.(?:cuda\.)?OutOfMemoryError"""
+    ),
     _wording(_CPU, rf"Fail to alloc memory of {_COUNT} size"),
+    _wording(_CPU, rf"Insufficient memory(?:\) | \()Failed to allocate {_COUNT} bytes", Reporter.OPENCV),
     _wording(_CPU, rf"(?:you tried|Failed) to allocate {_COUNT} bytes"),
     _wording(
         _CPU,
         rf"Unable to allocate {_size('requested')} (?P<array>for an array)"
         r"(?: with shape \((?P<shape>[0-9,\s]{1,120})\))?",
     ),
-    _wording(_CPU, r"\[Errno 12\]|std::bad_alloc|bad allocation|\[WinError 1455\]|fork: Cannot allocate memory"),
+    _wording(
+        _CPU,
+        r"\[Errno 12\]|\[WinError 1455\]|paging file is too small|页面文件太小|fork: Cannot allocate memory"
+        r"|OpenBLAS error: Memory allocation still failed",
+        Reporter.SYSTEM,
+    ),
+    _wording(
+        _CPU,
+        r"std::bad_alloc|bad allocation|\(-4:Insufficient memory\)|>, CPU memory not enough"
+        r"|CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED|Fail to allocate jitcode",
+    ),
     _wording(_CPU, _ONEDNN_FAILED),
     # The message was cut off, but the C++ frames before it were not.
     _wording(_GPU, r"MemoryError:?[\s`-]{0,400}C\+\+ Traceback(?s:.{0,8000}?)(?:CUDAAllocator|GPUContext)"),
     _wording(_CPU, r"MemoryError:?[\s`-]{0,400}C\+\+ Traceback", Reporter.PADDLE_CUT_OFF),
+    _wording(_CPU, r"ResourceExhaustedError:?[\s`]{0,20}\Z", Reporter.PADDLE_CUT_OFF),
     # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
-    _wording(_CPU, r"(?<!except\s)(?<![(,])(?<!,\s)MemoryError(?!\.__init__)"),
+    _wording(_CPU, r"(?<!except\s)(?<![(,])(?<!,\s)(?<!(?:orch|cuda|ions)\.OutOf)MemoryError(?!\.__init__)"),
 ]
 _LIMIT = re.compile(rf"{_size('limit')}\s?allowed;")  # PyTorch's, under `set_per_process_memory_fraction`
 
@@ -182,6 +224,8 @@ def parse_shortage(text: str) -> Shortage | None:
             is_array = bool(found.pop("array", None))
             shape = tuple(map(int, re.findall("[0-9]{1,24}", found.pop("shape", ""))))
             sizes: dict[str, Any] = {key: parse_bytes(value) for key, value in found.items()}
+            if "cached" in sizes:
+                sizes["own"] = sizes["tensors"] + sizes.pop("cached")
             if limit := _LIMIT.search(text, match.start(), match.start() + 1000):
                 sizes["limit"] = parse_bytes(limit["limit"])
             return Shortage(device, is_array=is_array, array_shape=shape, reporter=reporter, **sizes)

@@ -14,6 +14,7 @@ __all__ = [
     "CHECK_THE_INSTALL",
     "FIRST_STEPS",
     "FREE_THE_CARD",
+    "GUARD_A_PIPELINE",
     "TAKE_TURNS",
     "choices",
     "dry_run",
@@ -35,6 +36,9 @@ CHECK_THE_INSTALL = 'python -c "import paddle; paddle.utils.run_check()"'
 FIRST_STEPS = 20
 """A training that fails by this step has not shown that an ordinary batch fits."""
 FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
+GUARD_A_PIPELINE = (
+    "For PaddleOCR or PaddleX, paddle_memsafe.enable() runs a large page in bands, or refuses it in time."
+)
 TAKE_TURNS = "Requests that run at once add up. Send one at a time, or have them queue with paddle_memsafe.enable()."
 
 
@@ -48,7 +52,7 @@ def restart_by_itself(evidence: Evidence) -> str | None:
 def record_next_run(evidence: Evidence) -> str:
     if evidence.setup and evidence.setup.settings.get("monitor") == "true":
         return 'This run was recorded. The line "recording to" in its log names the FILE: paddle-memsafe report FILE'
-    if is_called_from_python(evidence) and not evidence.command:
+    if is_called_from_python(evidence) and not (evidence.command or evidence.program.has_own_engine):
         return "Call paddle_memsafe.enable() before the models are loaded, and the next run is recorded."
     command = command_of(evidence)
     return f"To record the next run: {command.with_setting('monitor', 'true') if evidence.setup else command.line()}"
@@ -140,6 +144,8 @@ def smaller_input(evidence: Evidence) -> str:
         return choices(
             list_largest(evidence), "To evaluate them exactly in less memory, call paddle_memsafe.protect(model)."
         )
+    else:
+        advice = "Scale the input down, or pass fewer inputs at a time."
     return choices(advice, list_largest(evidence))
 
 

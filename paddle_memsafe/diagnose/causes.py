@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..findings import Finding, leak_on
+from ..findings import Finding, Suspect, leak_on
 from ..shortages import Reporter
 from ..sizes import GIB, MIB, format_bytes
 from ..terms import Cause, Code, DeviceKind, Phase, Protection, Refusal, Severity
@@ -17,6 +17,7 @@ from .advice import (
     CHECK_THE_INSTALL,
     FIRST_STEPS,
     FREE_THE_CARD,
+    GUARD_A_PIPELINE,
     TAKE_TURNS,
     choices,
     find_outliers,
@@ -32,7 +33,7 @@ from .cases import case_of, no_help_from
 from .evidence import Evidence
 from .frames import is_loading, is_saving, phase_in
 from .programs import KNOWN, UNKNOWN_PROGRAM
-from .requests import giant_request, large_array
+from .requests import giant_request, large_array, large_image
 from .reruns import command_of, with_guard, with_setting
 from .starts import failed_start
 from .suspects import rank_suspects
@@ -158,6 +159,11 @@ def _impossible_size(evidence: Evidence) -> Verdict | None:
         "No real tensor is that large. Such a size comes from a garbled shape, usually when Paddle was built for "
         "another CUDA or cuDNN version than the one installed, so freeing memory will not help."
     )
+    if not evidence.on_gpu:
+        reason = (
+            "No real tensor is that large. Such a size comes from a garbled shape, as when a model was exported for "
+            "another version of its engine, so freeing memory will not help."
+        )
     return Verdict(Cause.BROKEN_INSTALL, reason, CHECK_THE_INSTALL)
 
 
@@ -229,19 +235,29 @@ def _full_device(evidence: Evidence) -> Verdict | None:
     """A small request says nothing of itself. If the input is known, the rules about inputs say more."""
     shortage = evidence.shortage
     small = max(_SMALL_REQUEST, _SMALL_SHARE * (shortage.capacity or 0))
-    if not (evidence.on_gpu or evidence.phase or evidence.live):
+    if not (evidence.on_gpu or evidence.live) and evidence.phase in (None, Phase.PREDICT):
         small = _SMALL_ON_A_HOST
     if evidence.shape:
         return None
     if shortage.reporter is Reporter.DRIVER:
         reason = "It was the driver or a library that found no room, and not a tensor. So a card was full already."
         reason += " A call that names no card uses card 0, unless CUDA_VISIBLE_DEVICES hides it."
+    elif shortage.reporter is Reporter.SYSTEM and not evidence.live:
+        reason = (
+            "The system refused a call, such as one that starts a process or loads a library. So it had already "
+            "promised all the memory that it could."
+        )
+    elif shortage.reporter is Reporter.PINNED:
+        reason = "CUDA could not lock host memory for a copy. It fails so when either the host or the card is full."
     elif shortage.requested and shortage.requested <= small:
         reason = "So small a request fails only when memory is full already."
     else:
         return None
     reason += " What filled it is likely one of these:"
-    return Verdict(Cause.DEVICE_FULL, reason, _next_step(evidence), rank_suspects(evidence, is_full=True))
+    suspects = rank_suspects(evidence, is_full=True)
+    is_host = shortage.is_device_known and not (evidence.on_gpu or evidence.live)
+    fix = choices(_next_step(evidence), more_host_memory(evidence) if is_host else _first_try(evidence, suspects))
+    return Verdict(Cause.DEVICE_FULL, reason, fix, suspects)
 
 
 def _eval_input(evidence: Evidence) -> Verdict | None:
@@ -288,7 +304,19 @@ def _undecided(evidence: Evidence) -> Verdict:
     if evidence.live and evidence.steps_done is None:
         reason = "It happened outside any watched step, so no sample is known. "
     reason += "The evidence does not decide between these causes, the likeliest first:"
-    return Verdict(Cause.UNDECIDED, reason, _next_step(evidence), rank_suspects(evidence))
+    suspects = rank_suspects(evidence)
+    return Verdict(Cause.UNDECIDED, reason, choices(_next_step(evidence), _first_try(evidence, suspects)), suspects)
+
+
+def _first_try(evidence: Evidence, suspects: Sequence[Suspect]) -> str | None:
+    """The fix for the likeliest cause, where a log shows too little to prove it."""
+    if evidence.live:
+        return None
+    if suspects[0].cause == Cause.BATCH_TOO_LARGE and evidence.is_training_run and evidence.on_gpu:
+        return choices("If it fails in the first steps, the batch is the cause:", smaller_batch(evidence))
+    if suspects[0].cause == Cause.INPUT_TOO_LARGE and not (evidence.phase or evidence.in_guarded_trainer):
+        return choices("If it fails only on some inputs, scale those down.", GUARD_A_PIPELINE)
+    return None
 
 
 def _next_step(evidence: Evidence) -> str:
@@ -312,6 +340,7 @@ _RULES: tuple[Callable[[Evidence], Verdict | None], ...] = (
     _outside_a_step,
     partial(_known_in, Stage.LOSS),
     large_array,
+    large_image,
     _batch,
     _full_device,
     _eval_input,

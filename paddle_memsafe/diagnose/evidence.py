@@ -20,7 +20,9 @@ __all__ = ["Evidence"]
 
 _TRAINER_SCRIPT = r"tools/(train|eval|infer)\.py|post_process\.py"
 _FOREIGN_FILE = r"/(pp(cls|gan|video|sci)|paddle(nlp|speech|3d)|torch)/"
-_SERVER = re.compile(r"[/\\](?:tornado|flask|fastapi|uvicorn|gunicorn|django)[/\\]|Booting worker")
+_SERVER = re.compile(
+    r"[/\\](?:tornado|flask|fastapi|starlette|uvicorn|gunicorn|django)[/\\]|Booting worker|Uvicorn running|--serve\b"
+)
 _GUARD_MODULES = (
     "guards",
     "masks",
@@ -97,7 +99,10 @@ class Evidence:
 
     @property
     def program(self) -> Program:
-        return program_of_source(self.source) or program_in(str(self.trace), " ".join(self.words), self.other_text)
+        program = program_of_source(self.source) or program_in(str(self.trace), " ".join(self.words))
+        if program is UNKNOWN_PROGRAM:  # a training's log, or the words round it, may name a deployed model too
+            return program_in(self.other_text, is_training=self.is_training_run)
+        return program
 
     @property
     def in_guarded_trainer(self) -> bool:
@@ -113,7 +118,8 @@ class Evidence:
     @property
     def is_training_run(self) -> bool:
         """Whether the script trains, though it may have failed in a validation."""
-        return self.phase == Phase.TRAIN or any("train" in word for word in self.words if word.endswith(".py"))
+        names = (word for word in self.words if word.endswith((".py", ".mode=train")))
+        return self.phase == Phase.TRAIN or any("train" in name for name in names)
 
     @property
     def is_in_a_server(self) -> bool:

@@ -13,7 +13,7 @@ __all__ = ["container_of_log", "shell_of_log"]
 
 # Only what Python, Windows or the toolkit printed counts. Labels and configs may name paths of another system.
 _WINDOWS = re.compile(
-    r"""File "(?:[A-Za-z]:[\\/]|[^"/\n]{1,300}\\)|\[WinError |python\.exe|\\site-packages\\|recording to [A-Za-z]:\\"""
+    r"""File "(?:[A-Za-z]:[\\/]|[^"/\n]{1,300}\\)|\[WinError |DLL load failed|python\.exe|\\site-packages\\|recording to [A-Za-z]:\\"""
 )
 _POSIX = re.compile(r"""File "/|/site-packages/|Killed|SIG[A-Z]{3}|[$#] python|recording to /""")
 _KUBERNETES = re.compile(r"kubepods|kubectl |Reason: {1,20}OOMKilled")

@@ -16,6 +16,7 @@ _FRAME = re.compile(
     r"""(?<![^\s"])(?P<file>[^\s"]+?\.py)(?![\w/.])(?:"?,\s*line\s*[0-9]+|:[0-9]+)?"""
     r"""(?:,?\s*in\s+(?P<function>[\w.<>]+))?|[0-9],\s*in\s+(?P<cell_function>[\w.<>]+)"""
 )
+_LINE_BREAK = re.compile(r"\r?\n(?:> ?){0,3}")  # a console breaks a line inside a word, and Markdown quotes it
 _OWN_FILE = re.compile(r".*paddle_memsafe/(.+?)(?:/__init__)?\.py")
 _MOVED = ("integrations.deployed", "integrations.shared.deployed")  # logs of earlier releases have the first name
 
@@ -23,7 +24,11 @@ _MOVED = ("integrations.deployed", "integrations.shared.deployed")  # logs of ea
 def logged_shortage(text: str) -> Shortage | None:
     """The last refusal in `text`, or else its most detailed out-of-memory message."""
     refusals = _REFUSAL.findall(text)
-    return _refused(refusals[-1]) if refusals else parse_shortage(text)
+    if refusals:
+        return _refused(refusals[-1])
+    shortage, joined = parse_shortage(text), parse_shortage(_LINE_BREAK.sub("", text))
+    # Joining lines can add digits to a count of bytes, so it is trusted only where it finds more of the sizes.
+    return joined if shortage and shortage.free is None and joined and joined.free is not None else shortage
 
 
 def logged_shortage_places(text: str) -> list[int]:

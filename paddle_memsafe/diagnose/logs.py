@@ -20,7 +20,8 @@ from .crash_codes import Crash, last_crash_in
 from .crashes import process_crashed
 from .deaths import process_killed, shared_memory_full, with_likely_causes, worker_killed
 from .evidence import Evidence
-from .frames import phase_in
+from .frames import phase_in, phase_in_prose
+from .kills import MEMORY_LIMITS, memory_killer, was_killed
 from .last_sizes import described_sizes
 from .log_origin import container_of_log, shell_of_log
 from .logged_errors import logged_shortage, logged_shortage_places, logged_trace
@@ -29,7 +30,7 @@ from .logtext import Failure, LogDigest
 from .programs import KNOWN
 from .progress import Progress, has_progress
 from .runs import evidence_of_record
-from .system_tools import free_memory_tool, how_it_ended
+from .system_tools import free_memory_tool, how_it_ended, more_host_memory
 from .time_limits import time_limit_in
 
 __all__ = ["diagnose_log", "evidence_at_end"]
@@ -41,19 +42,17 @@ _WORKER = re.compile(
 )
 _BUS = re.compile(r"Unexpected\s*bus\s*error\s*encountered\s*in|unable to write to file </torch_", re.I)
 _MAPPING = re.compile(r"Memory\s*map\s*failed\s*when\s*create\s*shared\s*memory")
-_KILLED = re.compile(r"(?<!signal: )(?<!OOM)Killed(?! by)|(?<!via Signals\.)SIGKILL|with signal 9\b")
-_KILLED_STATUS = re.compile(r"(?:exit(?:ed with)?|return|\]) ?code\s*:?\s*(?:-9|137)\b|was sent SIGKILL", re.I)
-# Not a counter at zero, a setting such as --oom-kill-disable, a state that is false, or the toolkit's own advice.
-_KERNEL = re.compile(
-    r"""oom[-_]kill(?![-_]disable|_allocating|s?["']?[:= ]{1,3}(?:0|null)\b)|Out of memory: Kill"""
-    r"""|(?<!is )(?<!has )(?<!for )OOMKilled(?!["']?[:= ]{1,3}[fF]alse|\}\})"""
-)
-_BY_KERNEL = "The log says that the kernel killed it, for lack of host memory."
+_FOR_MEMORY = "The log says that {} killed it, for lack of host memory."
 _TRACEBACK = re.compile(r"(?<!C\+\+ )Traceback \(most")
 _FRAME = re.compile(r"""(?:File ")?[^\s"]{0,300}\.py(?:"?,\s*line\s*[0-9]+|:[0-9]+, in | in )""")
 _ADAPTER_FOLDERS = {module.partition(".")[0] for trainer in TRAINERS for module in trainer.adapters.values()}
 _ADAPTERS = [f"integrations.{folder}" for folder in (*_ADAPTER_FOLDERS, "shared.deployed")]
 _ON_A_CARD = re.compile(r"CUDAExecutionProvider|providers/cuda|(?:device|Device)\W{1,4}(?:gpu|cuda|GPU)")
+_PINNING = re.compile(r"pinned_allocator\.cc|cudaHostAlloc")
+# What an error that was pasted without its traceback may still say of the call that failed.
+_CALL = re.compile(
+    r"os\.fork\(\)|\[ONNXRuntimeError\]|\[E:onnxruntime|ultra_infer/|\(EngineCore|Exception from the '\w{1,9}' worker"
+)
 _END = 600  # characters: what a process prints as it dies
 _STALL = (
     "Paddle's warning that bvar is busy means that one of its threads got no time to run for seconds. "
@@ -90,9 +89,13 @@ def _evidence_of(failure: Failure, digest: LogDigest, record: Record | None) -> 
     assert shortage
     if shortage.reporter is Reporter.ONNX_RUNTIME and _ON_A_CARD.search(failure.before):
         shortage = replace(shortage, device=DeviceKind.GPU)
+    if shortage.reporter is Reporter.DRIVER and _PINNING.search(failure.before[-300:] + failure.after[:600]):
+        shortage = Shortage(DeviceKind.CPU, reporter=Reporter.PINNED)
     text, progress = error + failure.after[:200].partition("\n")[0], failure.progress
     trace = logged_trace(text)
     phase = phase_in(logged_trace(error)) or _phase_by_progress(progress)
+    if phase is None and not (trace.has(file=".") or progress.command):
+        phase = phase_in_prose(earlier + failure.after)
     # What was reserved at the last training step says nothing of a step that needs much more.
     steady = (shortage.requested or 0) < (0.05 if phase == Phase.TRAIN else 0.01) * (shortage.used or 0)
     command = progress.command if _is_command_of(progress.command, error) else launched_command(failure.after)
@@ -125,9 +128,9 @@ def _split_at_error(before: str) -> tuple[str, str]:
     if frames and not has_progress(before[frames[-1] :]):  # otherwise the run outlived that traceback
         start = headers[-1] if headers else frames[0]
     else:
-        start = min(
-            (place for place in logged_shortage_places(before) if not has_progress(before[place:])), default=len(before)
-        )
+        calls = [match.start() for match in _CALL.finditer(before, max(0, len(before) - 2 * _END))]
+        places = [*logged_shortage_places(before), *calls]
+        start = min((place for place in places if not has_progress(before[place:])), default=len(before))
     return before[:start], before[start:]
 
 
@@ -200,15 +203,10 @@ def _recorded_death(digest: LogDigest, record: Record | None) -> Finding | None:
     leak = leak_on(DeviceKind.CPU, record.findings)
     if crash := _final_crash(digest):
         return process_crashed(evidence, crash, record.last_step, sizes, (), leak)
-    if _names_the_kernel(digest):
+    if killer := memory_killer(digest.passages):
         death = process_killed(evidence, record.last_step, sizes, 9, leak=leak)
-        return replace(death, message=f"{_BY_KERNEL} {death.message}")
+        return replace(death, message=f"{_FOR_MEMORY.format(killer)} {death.message}")
     return time_limit_in(digest.tail) or deaths[-1]
-
-
-def _names_the_kernel(digest: LogDigest) -> bool:
-    """Whether the kernel, Kubernetes or Docker says that it killed a process for memory."""
-    return bool(_KERNEL.search(digest.passages.get("kernel", "")))
 
 
 def _ends_in_a_stall(digest: LogDigest) -> bool:
@@ -225,20 +223,19 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
         return shared_memory_full(evidence, "A loader worker could not map shared memory for a batch.")
     if _BUS.search(passages.get("bus", "")) or (worker and worker[2] == "Bus"):
         return shared_memory_full(evidence, "A loader worker died of a bus error.")
-    if not _names_the_kernel(digest) and (timed_out := time_limit_in(digest.tail)):
+    killer = memory_killer(passages)
+    if not killer and (timed_out := time_limit_in(digest.tail)):
         return timed_out
     if worker and worker[2] in (None, "Killed"):
         death = worker_killed(evidence, int(worker[1] or 0), 9 if worker[2] else None)
-    elif (
-        _names_the_kernel(digest)
-        or _KILLED.search(digest.tail[-_END:])
-        or _KILLED_STATUS.search(passages.get("exit", ""))
-    ):
+    elif killer or was_killed(digest.tail, passages):
         death = process_killed(evidence, None, {}, 9)
     else:
         return None
-    message, proof = f"{death.message} {_BY_KERNEL}", None
-    if not _names_the_kernel(digest):
+    message, proof = f"{death.message} {_FOR_MEMORY.format(killer)}", None
+    if killer in MEMORY_LIMITS.values():  # these need not send SIGKILL
+        message = f"{killer} ended the process, for lack of host memory."
+    elif not killer:
         message = f"{death.message} That is nearly always the kernel, out of host memory."
         proof = how_it_ended(evidence)
     if "bvar is busy" in digest.tail:
@@ -248,7 +245,7 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
         fix = f"Find the label: {find_outliers(evidence)}\n{record_next_run(evidence)}"
         return replace(death, message=f"{message} In {usual.model} training {usual.reason}.", fix=choices(fix, proof))
     death = _with_suspects(replace(death, message=message), evidence)
-    return replace(death, fix=choices(death.fix, proof, restart_by_itself(evidence)))
+    return replace(death, fix=choices(death.fix, proof or more_host_memory(evidence), restart_by_itself(evidence)))
 
 
 def _stall(evidence: Evidence) -> Finding:

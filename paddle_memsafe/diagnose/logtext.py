@@ -10,6 +10,7 @@ from itertools import chain
 from typing import IO, NamedTuple
 
 from ..text import Encoding, guess_encoding, named_encoding
+from .kills import MEMORY_LIMITS
 from .logged_errors import logged_shortage_places
 from .programs import KNOWN
 from .progress import Progress
@@ -20,8 +21,10 @@ _BLOCK = 1 << 20
 _BEFORE = 24_000  # characters kept before a failure: Paddle puts a long C++ trace before its message
 _AFTER = 6_000
 _READ_IN_FULL = 8  # blocks; after those, one progress line a block is plenty for a trend
-_COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\ufffd)\[[0-9;?]{0,20}[A-Za-z]")
+_COLOUR = re.compile(r"(?:\x1b|\^\[|\\x1b|\\033|\\u001b|#033|\ufffd)\[[0-9;?]{0,20}[A-Za-z]")
 _RECORD = re.compile(r"\[memsafe\] recording to ([^\r\n]{0,1000}?run-[0-9a-f-]{22}\.rank[0-9]{1,6}\.jsonl)")
+# In a traceback that is a string of JSON. Before other letters, the backslash may be of a Windows path.
+_ESCAPED_BREAK = re.compile(r'\\n(?=[\s"\\A-Z-])')
 _KILLED = "已杀死"  # what a shell says in a Chinese locale
 _SHORTAGE_SIGNS = (
     "llocate ",
@@ -46,20 +49,32 @@ _SHORTAGE_SIGNS = (
     "stored in KV cache",
     "cache memory: -",
     "requested bytes",
-    "MEMORY_ALLOCATION",
+    "ALLOCATION_FAILED",
     ": 207001",
-    "XPUERR_NOMEM",
+    "memory not enough",
+    "XPU memory is not",
+    "NO_ENOUGH_WORKSPACE",
+    "8007000E",
+    "increase --mem-fraction",
+    "blocks cannot be less",
+    "Insufficient memory",
+    "paging file is too",
+    "页面文件太小",
+    "OpenBLAS error",
+    "ResourceExhaustedError",
     "failure 2:",
 )
 _SIGNS = {
     "worker": ("killed by signal",),
     "bus": ("error encountered in", "</torch_", "when create shared memory"),
     "exit": ("ode -9", "ode: -9", "ode  : -9", "ode 137", "ode: 137", "ode:    137", "was sent SIGKILL"),
+    "limit": tuple(MEMORY_LIMITS),
     "stall": ("bvar is busy",),
-    "kernel": ("oom-kill", "oom_kill", "OOMKilled", "Out of memory: Kill"),
+    "kernel": ("oom-kill", "oom_kill", "OOMKilled", "ut of memory: Kill"),
     "loader": ("Blocking queue is killed", "exit unexpectedly", "exited unexpectedly"),
     "traceback": ("Traceback (most", "Error: "),
     "library": ("CUDNN_STATUS_INTERNAL_ERROR", "_STATUS_NOT_INITIALIZED"),
+    "onednn": ("could not create a primitive\n", "could not create a primitive\r", "could not execute a primitive"),
     "record": ("] recording to ",),
     **{known.usual_kill.model: known.usual_kill.signs for known in KNOWN if known.usual_kill},
 }
@@ -163,4 +178,6 @@ class _LogText:
                 self._is_decided = True
             text = self._decoder.decode(raw).replace(_KILLED, "Killed").replace("\0", "")
             text = text.replace("\N{NO-BREAK SPACE}", " ")  # in a log that was copied from a web page or a chat
+            if 'File \\"' in text:
+                text = _ESCAPED_BREAK.sub("\n", text).replace('\\"', '"')
             yield _COLOUR.sub("", text) if "\x1b" in text or "^[" in text or "[0m" in text else text

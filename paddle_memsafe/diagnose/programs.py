@@ -20,12 +20,12 @@ _IN_ORDER = sorted(
 )
 
 
-def program_in(*texts: str) -> Program:
+def program_in(*texts: str, is_training: bool = False) -> Program:
     """The program that the first telling one of `texts` names: frames, a command, or the lines of a log."""
     for text in texts:
         text = re.sub(r"\\+", "/", text)
         for program in _IN_ORDER:
-            if re.search(program.signs, text):
+            if not (is_training and program.is_deployed) and re.search(program.signs, text):
                 return program
     return UNKNOWN_PROGRAM
 

@@ -17,9 +17,14 @@ __all__ = ["Progress", "has_progress"]
 
 # What several programs print alike.
 _COMMON = LogSigns(
-    steps=(r"iter(?<!Eval iter)(?<!\witer)[:=] ?(?P<step>[0-9]{1,12})[/,]",),
+    steps=(
+        r"iter(?<!Eval iter)(?<!\witer)[:=] ?(?P<step>[0-9]{1,12})[/,]",
+        # PaddleClas, and then release 2 of PaddleX.
+        r"\[Train\]\[Epoch (?P<epoch>[0-9]{1,9})/[0-9]{1,9}\]\[Iter: (?P<within>[0-9]{1,9})/(?P<of>[0-9]{1,9})",
+        r"\[TRAIN\] Epoch=(?P<epoch>[0-9]{1,9})/[0-9]{1,9}, Step=(?P<within>[0-9]{1,9})/(?P<of>[0-9]{1,9})",
+    ),
     memory=(r"mem_allocated: ([0-9]{1,9})",),
-    evaluating=("Eval begin",),
+    evaluating=("Eval begin", r"\[Eval\]\[Epoch", r"Start to evaluate ?\(total_samples"),
 )
 _SIGNS = [_COMMON, *(known.log for known in KNOWN)]
 _PLAIN_STEP = r"step(?<!\wstep) {1,8}([0-9]{1,9})/[0-9]"  # printed in evaluation too
@@ -28,6 +33,8 @@ _STEPS = [re.compile(pattern) for pattern in (_PLAIN_STEP, *(step for signs in _
 _COMMAND_LINE = re.compile(r"(?:python[0-9.ex]{0,9}|paddle-memsafe run) [^\r\n]*(?:(?<=\\)\r?\n[^\r\n]*)*(?:\r?\n)?")
 _VARIABLES_BEFORE = re.compile(r"(?:(?<![^\s$!#>])[A-Z][A-Za-z_0-9]*=[\w.,:/-]* +)*$")
 _WINDOWS_VARIABLE = re.compile(r"""(?:\bset "?|\$env:)(\w+)\s*=\s*["']?([\w.,:/\\-]*)["']?\s*(?:&&|;)""")
+# Chinese punctuation, or the words for "gives an error", that no slash follows as it would in a path.
+_PROSE_AFTER = re.compile(r"(?:[\uff0c\u3002\uff1b\uff1a]|(?:的?时候?|后|就|会)?(?:报错|出现))(?![^\s/\\]{0,80}[/\\.])")
 _LOOK_BACK = 300
 _LONGEST_COMMAND = 4000
 _COMMANDS_TRIED = 100
@@ -119,10 +126,19 @@ def _last_command(text: str) -> RunCommand | None:
         lead = _WINDOWS_VARIABLE.sub("", before.removesuffix(variables))
         is_offered = match[0].startswith("paddle-memsafe") and lead.endswith(" ") and lead.rstrip().endswith(":")
         is_whole = not match[0].endswith(("\\\n", "\\\r\n"))
-        if is_whole and not is_offered and (command := typed_command(match[0][-_LONGEST_COMMAND:], shell)):
+        line = _without_prose(match[0][-_LONGEST_COMMAND:], lead)
+        if is_whole and not is_offered and (command := typed_command(line, shell)):
             on_windows = [f"{name}={value}" for name, value in _WINDOWS_VARIABLE.findall(before)]
             return replace(command, variables=on_windows or variables.split())
     return None
+
+
+def _without_prose(line: str, lead: str) -> str:
+    """A command may stand in a sentence, or in Markdown's backticks. `lead` is what comes before it on its line."""
+    if lead.rstrip("$! ").endswith("`"):
+        line = line.partition("`")[0] + "\n"
+    prose = _PROSE_AFTER.search(line)
+    return line[: prose.start()] + "\n" if prose else line
 
 
 def has_progress(text: str) -> bool:

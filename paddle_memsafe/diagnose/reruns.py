@@ -47,7 +47,7 @@ def with_guard(evidence: Evidence, guard: Protection) -> str | None:
     names = " ".join([str(evidence.trace), *evidence.words]).replace("\\", "/")
     if any(re.search(known.unguarded[guard], names) for known in KNOWN if guard in known.unguarded):
         return None
-    if evidence.shortage.reporter is Reporter.ONNX_RUNTIME:
+    if evidence.shortage.reporter is Reporter.ONNX_RUNTIME or evidence.program.has_own_engine:
         return None
     if setup and setup.protecting:
         if setup.settings.get("enable") == "false":

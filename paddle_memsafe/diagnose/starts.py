@@ -2,43 +2,87 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ..findings import Suspect
 from ..shortages import Reporter
 from ..terms import Cause
 from ..trainers.cases import Verdict
 from .advice import FREE_THE_CARD, choices, fewer_workers, offer, record_next_run
 from .evidence import Evidence
-from .frames import is_starting_a_process
+from .frames import is_loading, is_starting_a_process
 from .system_tools import more_host_memory
 
 __all__ = ["failed_start"]
 
-_VLLM_CONFIG = "paddleocr genai_server takes these keys in a YAML file: --backend_config FILE"
-_SMALLER_VLLM = "Lower max-num-batched-tokens, max-num-seqs or max-model-len."
+_CONFIG = "paddleocr genai_server takes these keys in a YAML file: --backend_config FILE"
+
+
+class _Server(NamedTuple):
+    """A server of language models. It takes a share of the card when it starts, and fills that with its cache."""
+
+    name: str
+    signs: str
+    """A pattern for the paths of its frames, or for what it puts before each line."""
+    no_cache: Reporter
+    share: str
+    sizes: str
+    """The keys that bound its batch."""
+
+
+_VLLM_SIZES = "max-num-batched-tokens, max-num-seqs or max-model-len"
+_VLLM = _Server("vLLM", r"(?:^|/)vllm/|\(EngineCore", Reporter.VLLM_CACHE, "gpu-memory-utilization", _VLLM_SIZES)
+_SERVERS = (
+    _VLLM,
+    _Server(
+        "SGLang",
+        r"(?:^|/)sglang/",
+        Reporter.SGLANG_CACHE,
+        "mem-fraction-static",
+        "max-prefill-tokens or context-length",
+    ),
+    _Server(
+        "FastDeploy",
+        r"(?:^|/)fastdeploy/(?:worker|model_executor)/",
+        Reporter.FASTDEPLOY_CACHE,
+        "gpu-memory-utilization",
+        _VLLM_SIZES,
+    ),
+)
 
 
 def failed_start(evidence: Evidence) -> Verdict | None:
-    return _vllm(evidence) or _tensorrt(evidence) or _worker(evidence)
+    verdicts = (_language_server(server, evidence) for server in _SERVERS)
+    return _share_in_use(evidence) or next(filter(None, verdicts), None) or _tensorrt(evidence) or _worker(evidence)
 
 
-def _vllm(evidence: Evidence) -> Verdict | None:
-    reporter = evidence.shortage.reporter
-    if reporter is Reporter.VLLM_SHARE:
-        reason = "vLLM takes a fixed share of the whole card when it starts, and other processes hold part of that."
-        lower = "Or lower gpu-memory-utilization, to less than the share of the card that is free."
-        return Verdict(Cause.OTHER_PROCESS, reason, choices(FREE_THE_CARD, lower, _VLLM_CONFIG))
-    if reporter is Reporter.VLLM_CACHE:
+def _share_in_use(evidence: Evidence) -> Verdict | None:
+    if evidence.shortage.reporter is not Reporter.VLLM_SHARE:
+        return None
+    reason = "vLLM takes a fixed share of the whole card when it starts, and other processes hold part of that."
+    lower = "Or lower gpu-memory-utilization, to less than the share of the card that is free."
+    return Verdict(Cause.OTHER_PROCESS, reason, choices(FREE_THE_CARD, lower, _CONFIG))
+
+
+def _language_server(server: _Server, evidence: Evidence) -> Verdict | None:
+    name, reporter = server.name, evidence.shortage.reporter
+    smaller = f"Lower {server.sizes}."
+    if reporter is server.no_cache:
         reason = (
-            "vLLM could not start. The model and its trial batch left too little of vLLM's share of the card for the "
-            "KV cache. No page had been read."
+            f"{name} could not start. The model and its working memory left too little of {name}'s share of the card "
+            "for the KV cache. No page had been read."
         )
-        higher = "Raise gpu-memory-utilization, as far as nvidia-smi shows that the card is free."
-        return Verdict(Cause.DEVICE_FULL, reason, choices(higher, _SMALLER_VLLM, _VLLM_CONFIG))
-    if evidence.on_gpu and evidence.trace.has(file=r"(?:^|/)vllm/"):
-        reason = "vLLM's batch did not fit beside its model and its KV cache. No guard covers vLLM."
-        lower = "Lower gpu-memory-utilization, which makes the cache smaller, and check the card with nvidia-smi."
-        return Verdict(Cause.DEVICE_FULL, reason, choices(_SMALLER_VLLM, lower, _VLLM_CONFIG))
-    return None
+        higher = f"Raise {server.share}, as far as nvidia-smi shows that the card is free."
+        return Verdict(Cause.DEVICE_FULL, reason, choices(higher, smaller, _CONFIG))
+    is_warming_up = server is _VLLM and reporter is Reporter.VLLM_WARM_UP
+    if not (is_warming_up or (evidence.on_gpu and evidence.trace.mentions(server.signs))):
+        return None
+    if is_loading(evidence.trace):
+        reason = f"{name} could not load the model's weights. The card is too small, or other processes hold it."
+        return Verdict(Cause.DEVICE_FULL, reason, FREE_THE_CARD)
+    reason = f"{name}'s batch did not fit beside its model and its KV cache. No guard covers {name}."
+    lower = f"Lower {server.share}, which makes the cache smaller, and check the card with nvidia-smi."
+    return Verdict(Cause.DEVICE_FULL, reason, choices(smaller, lower, _CONFIG))
 
 
 def _tensorrt(evidence: Evidence) -> Verdict | None:

@@ -19,13 +19,13 @@ def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
     """`is_full` says that the request was small, so what matters is what had filled the device before it."""
     neighbours = [] if evidence.others == 0 else [_neighbours(evidence)]
     if is_loading(evidence.trace):
-        return [*neighbours, _copies(evidence)]
+        return [*_large_models(evidence), *neighbours, _copies(evidence)]
     if is_saving(evidence.trace):
         return [_leak(evidence), *_workers(evidence), *neighbours]
     if evidence.program.is_deployed or evidence.phase in (Phase.EVAL, Phase.PREDICT):
         own = _inference_suspects(evidence)
-        if is_full and evidence.program.is_deployed and (evidence.shortage.capacity or _SMALL_CARD) < _SMALL_CARD:
-            return [_large_models(), *neighbours, *own]
+        if is_full and (models := _large_models(evidence)):
+            return [*models, *neighbours, *own]
         return [*_arena(evidence), *neighbours, *own, _copies(evidence)] if is_full else [*own, *neighbours]
     if (evidence.steps_done or 0) > FIRST_STEPS:
         outlier, leak = _outlier(evidence), _leak(evidence)
@@ -40,7 +40,7 @@ def rank_suspects(evidence: Evidence, is_full: bool = False) -> list[Suspect]:
     # Nothing shows that this is a training.
     image = Suspect(Cause.INPUT_TOO_LARGE, "One input is very large.", find_outliers(evidence))
     batch = Suspect(Cause.BATCH_TOO_LARGE, "Too many inputs run at once.", "Run again with a batch of 1.")
-    if "DataLoader" in evidence.other_text and (workers := _workers(evidence)):
+    if "dataloader" in evidence.other_text.lower() and (workers := _workers(evidence)):
         return [*workers, image, _leak(evidence), *neighbours]
     if is_full and not evidence.on_gpu:
         return [_leak(evidence), *neighbours, _copies(evidence), batch]
@@ -61,11 +61,11 @@ def _inference_suspects(evidence: Evidence) -> list[Suspect]:
     return [piling] if is_video else [image, piling]  # all frames of a video have one size
 
 
-def _large_models() -> Suspect:
-    check = (
-        "Choose the mobile models, and switch off those that you do not need, as with use_formula_recognition=False."
-    )
-    return Suspect(Cause.DEVICE_FULL, "The models together are too large for so small a card.", check)
+def _large_models(evidence: Evidence) -> list[Suspect]:
+    if not evidence.program.is_deployed or (evidence.shortage.capacity or _SMALL_CARD) >= _SMALL_CARD:
+        return []
+    reason = "The models together are too large for so small a card."
+    return [Suspect(Cause.DEVICE_FULL, reason, evidence.program.lighter_models)]
 
 
 def _arena(evidence: Evidence) -> list[Suspect]:
@@ -83,7 +83,10 @@ def _neighbours(evidence: Evidence) -> Suspect:
         )
     check = f"With your program stopped, look at {free_memory_tool(evidence)}"
     check += "." if evidence.shell.is_on_windows else ", and at the container's or the job's memory limit."
-    return Suspect(Cause.OTHER_PROCESS, "Other programs, or a limit, leave this one little host memory.", check)
+    if not evidence.shortage.is_device_known:
+        check += " If it runs on a card, look at nvidia-smi."
+    memory = "host memory" if evidence.shortage.is_device_known else "memory"
+    return Suspect(Cause.OTHER_PROCESS, f"Other programs, or a limit, leave this one little {memory}.", check)
 
 
 def _copies(evidence: Evidence) -> Suspect:

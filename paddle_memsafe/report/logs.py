@@ -42,6 +42,8 @@ def log_page(name: str, digest: LogDigest, findings: Sequence[Finding], record: 
         verdict = f"Cause: {cause}."
     elif "library" in digest.passages:
         verdict = "cuDNN or cuBLAS failed without saying why. A full card is one cause of that: look at nvidia-smi."
+    elif "onednn" in digest.passages:
+        verdict = "oneDNN failed without saying why. Full host memory is one cause of that: try a smaller input."
     elif "loader" in digest.passages:
         verdict = "A data loader stopped, which does not by itself prove a memory fault. Look for an earlier error."
     elif "traceback" in digest.passages:

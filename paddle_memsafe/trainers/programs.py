@@ -56,6 +56,10 @@ class Program:
     """For a deployed program, a pattern for the path of its script. None if it is called from Python."""
     is_guarded: bool = False
     """`scan -c`, `dry-run`, offloading and `recompute` apply to it."""
+    has_own_engine: bool = False
+    """It runs its models with code that no guard covers."""
+    lighter_models: str = "Choose smaller models, and switch off those that you do not need."
+    """For a deployed program, what to do when its models fill a small card."""
     can_restart: bool = True
     """`run --restarts` can resume it, if it is guarded."""
     has_last_resort: bool = True

@@ -6,6 +6,7 @@ import math
 import ntpath
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from ...sizes import MIB, format_bytes
@@ -13,18 +14,16 @@ from ...terms import Phase, Protection
 from ..cases import LARGE_IMAGE, Case, choices, deployed_guard, offer
 from ..programs import BatchKey, LogSigns, Program, Programs, UsualKill
 from .costs import SERVER_DETECTOR
+from .wrappers import OWN_COPIES, RECOGNISING, USUAL_SIDE, WRAPPERS, application_cause
 
 __all__ = ["PROGRAMS"]
 
-_RECOGNISING = r"predict_(rec|cls)\.py|infer_rec\.py|models/text_recognition"
 _DETECTING = r"predict_det\.py|text_detection"
 _SERVER_DETECTOR = re.compile(r"PFHeadLocal|cbn_layer|PP-OCRv[0-9]_(server_det|det_server|det_teacher)|det_db_head\.py")
 _NEITHER_DETECTOR_NOR_RECOGNISER = (
     r"infer_(e2e|table|kie\w*|sr)\.py|configs/(e2e|table|kie|sr)/|/(e2e|table)_\w*head\.py"
 )
-_OWN_COPIES = r"chinese_(?:ocr|text_detection)_db|ch_pp-ocrv|rapidocr\w{0,20}/|paddleocr2pytorch/|pytorchocr/"
-"""Wrappers that run the models with code of their own."""
-_USUAL_SIDE = 960
+_STRUCTURE_MODELS = r"ppstructure/(table/predict_structure|layout/predict_layout)\.py"
 _LOADER_BATCH, _SAMPLER_BATCH = "Train.loader.batch_size_per_card", "Train.sampler.first_bs"
 
 
@@ -35,35 +34,55 @@ class _Keywords(NamedTuple):
     limit_type: str
     default_limit_type: str
     line_batch: str
+    constructor: str = "PaddleOCR"
 
 
 _RELEASE_2 = _Keywords("det_limit_side_len", "det_limit_type", "max", "rec_batch_num")
 _RELEASE_3 = _Keywords("text_det_limit_side_len", "text_det_limit_type", "min", "text_recognition_batch_size")
+_STRUCTURE_V3 = _RELEASE_3._replace(constructor="PPStructureV3")
+_SEAL_RECOGNITION = _RELEASE_3._replace(
+    side="seal_det_limit_side_len", limit_type="seal_det_limit_type", constructor="SealRecognition"
+)
+_TEXT_DETECTION = _RELEASE_3._replace(side="limit_side_len", limit_type="limit_type", constructor="TextDetection")
+_FEWER_STRUCTURE_MODELS = (
+    "Choose the mobile models, and switch off those that you do not need, as with use_formula_recognition=False."
+)
 
 
-def _smaller_deployed_input(case: Case) -> str:
-    names = _RELEASE_3 if case.program == _PIPELINE.name else _RELEASE_2
+def _smaller_deployed_input(names: _Keywords, case: Case) -> str:
     guard = case.command.with_guard(Protection.LARGE_INPUTS) if case.program == _SCRIPT.name else deployed_guard(case)
-    if case.trace.mentions(_RECOGNISING):
-        fewer = offer("Read one line at a time", _with_keywords(case, {names.line_batch: "1"}))
+    if case.trace.mentions(RECOGNISING):
+        fewer = offer("Read one line at a time", _with_keywords(case, names, {names.line_batch: "1"}))
         lines = choices(fewer, offer("Have only the long lines read by themselves", guard))
         return lines or "Cut very long lines into parts, or free some memory."
     side = _smaller_side(case, names)
     keywords = {names.side: str(side), names.limit_type: "max"}
-    smaller = offer(f"Scale pages down, to {side} px or less", _with_keywords(case, keywords))
+    smaller = offer(f"Scale pages down, to {side} px or less", _with_keywords(case, names, keywords))
     if case.settings is not None and case.trace.frames and not case.trace.mentions(_DETECTING):
         smaller = None  # the model that failed is another, which those keywords do not reach
     lines = choices(smaller, offer("Have large pages run in bands", guard))
     return lines or "Scale the image down before the call, or free some memory."
 
 
-def _smaller_wrapped_input(case: Case) -> str:
-    advice = f"Scale the image down before the call, to {_USUAL_SIDE} px or so on its longest side."
-    if case.trace.mentions(_RECOGNISING + "|_rec/"):
-        advice = "Set the wrapper's rec_batch_num to 1, and cut very long lines into parts."
-    elif case.trace.mentions("hubserving/"):
-        advice = f'Set det_limit_side_len = {_USUAL_SIDE} and det_limit_type = "max" in the module\'s params.py.'
-    return choices(advice, "Or call PaddleOCR() itself, after paddle_memsafe.enable(). Large pages then run in bands.")
+def _smaller_structure_input(case: Case) -> str:
+    """With no frames, nothing tells which of its many models failed."""
+    is_text_model = case.trace.mentions(f"{_DETECTING}|{RECOGNISING}")
+    return choices(_smaller_deployed_input(_STRUCTURE_V3, case), None if is_text_model else _FEWER_STRUCTURE_MODELS)
+
+
+def _smaller_release_2_input(case: Case) -> str:
+    if case.trace.mentions(_STRUCTURE_MODELS):
+        return (
+            "It was the table or the layout model that failed. Free some memory, or pass table=False or layout=False."
+        )
+    if _is_rendering(case):
+        guard = offer("Have the pages rendered one at a time", deployed_guard(case))
+        return choices(guard, "Split the PDF into shorter files.")
+    return _smaller_deployed_input(_RELEASE_2, case)
+
+
+def _is_rendering(case: Case) -> bool:
+    return not case.live and case.trace.has(function="check_and_read")
 
 
 def _smaller_side(case: Case, names: _Keywords) -> int:
@@ -72,16 +91,16 @@ def _smaller_side(case: Case, names: _Keywords) -> int:
     limit_type = case.command.value_of(f"--{names.limit_type}") or names.default_limit_type
     is_upper_limit = limit.isdigit() and limit_type == "max"
     longest = max(case.shape[-2:]) if case.shape else int(limit) if is_upper_limit else None
-    return _USUAL_SIDE if longest is None or longest > _USUAL_SIDE else max(32, longest // 48 * 32)
+    return USUAL_SIDE if longest is None or longest > USUAL_SIDE else max(32, longest // 48 * 32)
 
 
-def _with_keywords(case: Case, keywords: Mapping[str, str]) -> str | None:
+def _with_keywords(case: Case, names: _Keywords, keywords: Mapping[str, str]) -> str | None:
     """For `PaddleOCR()`, or as flags for a script or for the `paddleocr` command."""
     is_command = any(ntpath.basename(word).removesuffix(".exe") == "paddleocr" for word in case.words[:2])
     if is_command or case.program == _SCRIPT.name:
         return case.command.with_flags({f"--{key}": value for key, value in keywords.items()})
     values = (f"{key}={value}" if value.isdigit() else f'{key}="{value}"' for key, value in keywords.items())
-    return f"PaddleOCR({', '.join(values)})"
+    return f"{names.constructor}({', '.join(values)})"
 
 
 def _batch(case: Case) -> BatchKey:
@@ -96,8 +115,10 @@ def _batch(case: Case) -> BatchKey:
 
 
 def _input_cause(case: Case) -> str | None:
-    cause = None
-    if case.trace.mentions(_RECOGNISING):
+    cause = application_cause(case)
+    if _is_rendering(case):
+        return "A PDF was being rendered. PaddleOCR 2 holds all of its pages at once."
+    if case.trace.mentions(RECOGNISING):
         cause = "The likely cause is a very long text line: each line of a batch is padded to the longest."
     if case.config.get("DetResizeForTest") == "None":
         return f"{cause or LARGE_IMAGE} The config gives DetResizeForTest no limit, so it never scales an image down."
@@ -126,34 +147,48 @@ def _is_server_detector(case: Case) -> bool:
     if head := case.config.get("head"):
         return head == "PFHeadLocal"
     named = " ".join([str(case.trace), *case.words])
-    return not case.trace.mentions(_RECOGNISING) and bool(_SERVER_DETECTOR.search(named))
+    return not case.trace.mentions(RECOGNISING) and bool(_SERVER_DETECTOR.search(named))
 
 
-_WRAPPER = Program(
-    "a wrapper of PaddleOCR's models",
-    signs=f"{_OWN_COPIES}|hubserving/",
-    order=-1,
+_STRUCTURE = Program(
+    "PP-StructureV3",
+    signs=r"pp_structurev3|PP-?StructureV3(?![\w.-]{0,40}/)|pipelines/layout_parsing/",
     is_deployed=True,
-    smaller_input=_smaller_wrapped_input,
+    lighter_models=_FEWER_STRUCTURE_MODELS,
+    smaller_input=_smaller_structure_input,
+)
+_SEALS = Program(
+    "SealRecognition() of release 3",
+    signs=r"pipelines/seal_recognition",
+    is_deployed=True,
+    smaller_input=partial(_smaller_deployed_input, _SEAL_RECOGNITION),
+)
+_DETECTOR = Program(
+    "TextDetection() of release 3",
+    signs=r"paddleocr/_models/(?s:.{0,2000}?)models/text_detection/|\bTextDetection\(",
+    is_deployed=True,
+    smaller_input=partial(_smaller_deployed_input, _TEXT_DETECTION),
 )
 _PIPELINE = Program(
     "PaddleOCR().predict() of release 3",
-    signs=r"paddlex/inference/(models/text_|pipelines/ocr)|paddleocr/_pipelines|PPStructureV3\(|\('PP-OCRv",
+    signs=r"paddlex/inference/(models/text_|pipelines/ocr)|paddleocr/_pipelines|\('PP-OCRv|\bpaddleocr ocr "
+    r"|\bocr\.predict(?:_iter)?\(|PaddleOCR\([^()]{0,300}(?:use_doc_|use_textline_|text_det)",
     is_deployed=True,
-    smaller_input=_smaller_deployed_input,
+    lighter_models='Choose the mobile models, as with text_detection_model_name="PP-OCRv5_mobile_det".',
+    smaller_input=partial(_smaller_deployed_input, _RELEASE_3),
 )
 _API = Program(
     "PaddleOCR().ocr() of release 2",
     signs=r"paddleocr\.py|packages/paddleocr/tools/infer/|ppocr DEBUG: (Namespace|dt_boxes)|\.ocr\(",
     is_deployed=True,
-    smaller_input=_smaller_deployed_input,
+    smaller_input=_smaller_release_2_input,
 )
 _SCRIPT = Program(
     "PaddleOCR's tools/infer/",
     signs=r"tools/infer/|predict_(det|rec|cls|system)\.py",
     is_deployed=True,
     script=r"(tools/infer|deploy)/[\w/]+\.py",
-    smaller_input=_smaller_deployed_input,
+    smaller_input=_smaller_release_2_input,
 )
 _TRAINER = Program(
     "PaddleOCR",
@@ -179,11 +214,11 @@ _LOG = LogSigns(
 )
 
 PROGRAMS = Programs(
-    (_WRAPPER, _PIPELINE, _API, _SCRIPT, _TRAINER),
+    (*WRAPPERS, _STRUCTURE, _SEALS, _DETECTOR, _PIPELINE, _API, _SCRIPT, _TRAINER),
     _LOG,
     launcher_options=dict.fromkeys((_LOADER_BATCH, _SAMPLER_BATCH), "Train.batch_size={}"),
     batch_size_keys=("first_bs", "batch_size_per_card"),
-    unguarded={Protection.LARGE_INPUTS: f"{_NEITHER_DETECTOR_NOR_RECOGNISER}|{_OWN_COPIES}"},
+    unguarded={Protection.LARGE_INPUTS: f"{_NEITHER_DETECTOR_NOR_RECOGNISER}|{_STRUCTURE_MODELS}|{OWN_COPIES}"},
     polygon_frames=r"make_border_map\.py|copy_paste\.py|draw_border_map",
     usual_kill=UsualKill(
         "DBNet",

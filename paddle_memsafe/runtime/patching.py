@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -46,6 +46,8 @@ class Patch:
     """The guard that it puts in place. None for a patch that only watches, or only helps another."""
     in_model: bool = False
     """Runs inside a model's forward, so it must do nothing in a thread that converts the model to a static graph."""
+    is_entry_point: bool = False
+    """Users' own modules import this function, perhaps before the patch is applied. Their copies are replaced too."""
 
     @property
     def name(self) -> str:
@@ -66,6 +68,8 @@ class _Replacement:
     stock: Any
     """None if the class inherits it."""
     patched: Any
+    users_copies: list[_Replacement] = field(default_factory=list)
+    """Of an entry point: the globals of any module that held `stock`, under any name."""
 
     def switch(self, on: bool) -> bool:
         """Returns False, and changes nothing, if something else has replaced the attribute since."""
@@ -85,6 +89,10 @@ class _Replacement:
             for name, module in list(sys.modules.items()):
                 if name.partition(".")[0] in packages and module is not None:
                     replace(self, owner=module).switch(on)
+        if on and self.patch.is_entry_point:
+            self.users_copies.extend(replace(self, owner=owner, name=name) for owner, name in _holders_of(self.stock))
+        for copy in self.users_copies:
+            copy.switch(on)
 
 
 class Patcher:
@@ -277,6 +285,14 @@ class Patcher:
                 replacement.switch_copies(False)
                 if was_on_top:
                     self._replacements.remove(replacement)
+
+
+def _holders_of(function: object) -> Iterator[tuple[ModuleType, str]]:
+    """Each module that has this function as a global, and the name that it has there."""
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            variables = object.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
+            yield from [(module, name) for name, value in variables.copy().items() if value is function]
 
 
 def _is_recognised(patch: Patch, stock: Any) -> bool:

@@ -159,3 +159,24 @@ def test_dry_run_offers_windows_for_a_transformer(tmp_path):
     assert (refused["severity"], "Sliding windows of 256x256 fit" in refused["message"]) == ("error", True)
     run = paste(refused["fix"].replace(" run ", " run --set budget=80MiB ", 1), tmp_path)
     assert (run.status, (tmp_path / "output/best_model").exists()) == (0, True), run.err
+
+
+LATE = """
+import sys, seg_tool, paddle_memsafe
+kept = [seg_tool.train]
+paddle_memsafe.enable()
+seg_tool.main(sys.argv[1:])
+print("NEXT", file=sys.stderr)
+seg_tool.train = kept[0]
+seg_tool.main(sys.argv[1:])
+"""
+
+
+def test_a_train_that_was_imported_before_enable(tmp_path):
+    """A module's copy is replaced. One in a list cannot be, so the user is told."""
+    write_project(tmp_path, iters=2)
+    (tmp_path / "main.py").write_text(LATE)
+    run = python("main.py", "train", "--config", "job.yml", cwd=tmp_path, cap=3 * GIB)
+    assert run.status == 0, run.err
+    assert [part.count("warning: unprotected") for part in run.err.split("NEXT")] == [0, 1]
+    assert [start["source"] for start in lines(tmp_path / "output/memsafe", "start")] == ["PaddleSeg"]

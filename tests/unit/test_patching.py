@@ -19,7 +19,7 @@ def package(tmp_path, monkeypatch):
     (tmp_path / "toy/b.py").write_text("from .a import f\n")
     monkeypatch.syspath_prepend(tmp_path)
     yield
-    for name in ("toy", "toy.a", "toy.b"):
+    for name in ("toy", "toy.a", "toy.b", "mine"):
         sys.modules.pop(name, None)
 
 
@@ -38,6 +38,17 @@ def test_idempotent_and_reversible_with_copies(imported_first):
     disable()
     assert module.f(1) == held(1) == 1
     assert not hasattr(module.f, "__wrapped__")
+
+
+@pytest.mark.parametrize(("is_entry_point", "result"), [(True, 2), (False, 1)])
+def test_an_entry_point_that_a_users_module_has_imported(tmp_path, is_entry_point, result):
+    (tmp_path / "mine.py").write_text("from toy.b import f, f as renamed\n")
+    mine = importlib.import_module("mine")
+    stock = mine.f
+    current().patcher.install([Patch("toy.a", "f", "x", add_one, "f", is_entry_point=is_entry_point)])
+    assert mine.f(1) == mine.renamed(1) == result
+    disable()
+    assert mine.f is mine.renamed is stock
 
 
 @pytest.mark.parametrize(("target", "parameters", "uses"), [("f", "x y", ""), ("f", "x", "min"), ("g", "x", "")])

@@ -43,7 +43,7 @@ def _preprocess(stock: Callable[..., Any], im_path: object, *args: Any, **kwargs
 
 _RECORD, _IS_ON = "the record of the run", when_on("enable")
 PATCHES = [
-    Patch("paddleseg.core.val", "evaluate", "model eval_dataset ...", _evaluate, _RECORD, _IS_ON),
-    Patch("paddleseg.core.predict", "predict", "model model_path ...", _predict, _RECORD, _IS_ON),
+    Patch("paddleseg.core.val", "evaluate", "model eval_dataset ...", _evaluate, _RECORD, _IS_ON, is_entry_point=True),
+    Patch("paddleseg.core.predict", "predict", "model model_path ...", _predict, _RECORD, _IS_ON, is_entry_point=True),
     Patch("paddleseg.core.predict", "preprocess", "im_path ...", _preprocess, "the names of predicted images", _IS_ON),
 ]

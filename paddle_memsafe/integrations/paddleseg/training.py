@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import inspect
 import os
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...runtime import Patch, current, is_on, when_on
+from ...runtime import Patch, current, is_on, report_unprotected, when_on
 from ...runtime.layers import ConfigBlock
 from ...runtime.rewiring import global_of, temporary_attr
 from ...terms import Phase
@@ -90,11 +91,25 @@ def _after_update(stock: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     if isinstance(rescue := running_rescue(), SegRescue):
         seg_run().iterations += 1
         rescue.note_update()
+    elif seg_run().phase is None and _is_stock_train_unwatched():
+        report_unprotected(
+            "PaddleSeg's train was taken before enable(), so this training is not recorded, scanned or rescued.",
+            "Call paddle_memsafe.enable() before importing PaddleSeg, or start the script with paddle-memsafe run.",
+        )
     return stock(*args, **kwargs)
 
 
+def _is_stock_train_unwatched() -> bool:
+    """As when a variable or a table held `train` before it was patched. A script's own loop may call the profiler too."""
+    names = ((frame.f_globals.get("__name__"), frame.f_code.co_name) for frame, _ in traceback.walk_stack(None))
+    return _TRAIN in current().patcher.applied() and (_TRAIN.module, _TRAIN.target) in names
+
+
 _PARAMETERS, _IS_ON = "model train_dataset val_dataset optimizer save_dir iters batch_size ...", when_on("enable")
+_TRAIN = Patch(
+    "paddleseg.core.train", "train", _PARAMETERS, _train, "PaddleSeg's training loop", _IS_ON, is_entry_point=True
+)
 PATCHES = [
-    Patch("paddleseg.core.train", "train", _PARAMETERS, _train, "PaddleSeg's training loop", _IS_ON),
+    _TRAIN,
     Patch("paddleseg.utils.train_profiler", "add_profiler_step", "...", _after_update, "the rescue checkpoint", _IS_ON),
 ]

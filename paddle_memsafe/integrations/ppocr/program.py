@@ -156,7 +156,7 @@ def _term_mp(stock: Callable[..., None], *args: Any) -> None:
 
 _TRAIN = "config train_dataloader valid_dataloader device model loss_class optimizer lr_scheduler post_process_class"
 PATCHES = [
-    Patch(module, target, parameters, wrapper, protects)
+    Patch(module, target, parameters, wrapper, protects, is_entry_point=True)
     for module in ("tools.program", "paddleocr.tools.program")
     for target, parameters, wrapper, protects in (
         ("merge_config", "config opts", _merge_config, "the memsafe block of the config"),

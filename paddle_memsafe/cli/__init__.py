@@ -39,7 +39,8 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="paddle-memsafe",
-        description="Predict, prevent and explain out-of-memory failures in PaddleDetection and PaddleOCR.",
+        description="Predict, prevent and explain out-of-memory failures in PaddleDetection, PaddleOCR, PaddleSeg "
+        "and PaddleX.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -50,15 +51,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _hint_for(args: argparse.Namespace, unknown_flag: str) -> str:
+    if args.command == "run" and unknown_flag == "--budget":
+        return "; use --set budget=SIZE"
+    if hasattr(args, "script"):
+        return f"; a script's flags go after its name, as in: paddle-memsafe {_COMMANDS[args.command].EXAMPLE}"
+    return ""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status; 2 means that it could not do the job."""
     try:
         parser = _parser()
         args, other_words = parser.parse_known_args(argv)
         if other_words and not getattr(args, "takes_other_words", False):
-            is_budget = args.command == "run" and other_words[0].partition("=")[0] == "--budget"
-            hint = "; use --set budget=SIZE" if is_budget else ""
-            parser.error(f"unrecognized arguments: {' '.join(other_words)}{hint}")
+            hint = _hint_for(args, other_words[0].partition("=")[0])
+            words = " ".join(other_words)
+            raise MemSafeError(f"unrecognized arguments: {words}{hint} (see paddle-memsafe {args.command} --help)")
         args.other_words = other_words
         return int(_COMMANDS[args.command].main(args))
     except MemSafeError as error:

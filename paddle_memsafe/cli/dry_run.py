@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from ..integrations.shared.dry_run import SCRATCH_VARIABLE, read_outcome
+    from ..monitor.channel import Channel
     from ..report.dry_runs import dry_run_page
     from ..settings import parse_assignments
     from .launcher import LAUNCHER, card_variables, split_launch
@@ -48,6 +49,7 @@ def main(args: argparse.Namespace) -> int:
         command, words=words, settings={**command.settings, **budget, "monitor": "false", "preflight": "off"}
     )
 
+    Channel.create()  # the script would make its own, and ends too abruptly to remove it
     with tempfile.TemporaryDirectory(prefix="memsafe-") as scratch:
         environment = {key: value for key, value in script_environment(measuring).items() if key not in _RANK_VARIABLES}
         environment.update({SCRATCH_VARIABLE: scratch, "PYTHONDONTWRITEBYTECODE": "1"})
@@ -57,7 +59,7 @@ def main(args: argparse.Namespace) -> int:
         status = child.wait()
         child.pass_on_ctrl_c()
         found = read_outcome(Path(scratch))
-    ending = child.ending
+    ending = "it was asked to stop" if child.asked_to_stop else child.ending
     refusal = f"{words[1] if words[0] == '-m' else words[0]} could not be measured"
     if found is None:
         known = names_of(trainer for trainer in TRAINERS if trainer.dry_runs)

@@ -185,7 +185,9 @@ class SupervisorRecorder:
 
     def _finish(self, ending: ScriptExit) -> None:
         self._read_messages()
-        was_starting = ending.was_stopped and time.time() - self._started < _GRACE_SECONDS
+        # Such a script may not have reached its trainer yet, as when a package or a flag is wrong.
+        failed_otherwise = ending.status and not ending.is_sudden and not self._out_of_memory_pids
+        was_starting = (ending.was_stopped or failed_otherwise) and time.time() - self._started < _GRACE_SECONDS
         if not self._coverage_is_known and not was_starting:
             log_finding(_NO_GUARD)
             self._record_finding(self._script.pid, _NO_GUARD)
@@ -197,7 +199,8 @@ class SupervisorRecorder:
         else:
             paths = [self._end_own_record(ending)]
         if ending.status and (failed := next(filter(ends_with_error, paths), None)):
-            log.info(f"for the memory timeline: paddle-memsafe report {self._command.shell.quote(str(failed.parent))}")
+            folder = self._command.shell.quote(str(failed.parent))
+            log.info(f"for the cause, the fix and the memory timeline: paddle-memsafe report {folder}")
 
     def _open_own_record(self) -> RecordWriter:
         header = Header.of(self._script, SUPERVISOR, self._started, self._command.words)

@@ -51,7 +51,7 @@ def dry_run_page(found: Measurements, command: RunCommand, not_examined: Sequenc
         fits = "fits with nothing moved" if offloaded and offloaded.largest > largest else "fits"
         verdict += f". The largest batch that {fits} is {'at least ' * found.is_search_unfinished}{largest}"
         if largest > found.largest_batch_size_with_holes:
-            verdict += f" with {MAP_LARGE_BLOCKS} set, and {found.largest_batch_size_with_holes} without"
+            verdict += f" with {MAP_LARGE_BLOCKS} in the environment, and {found.largest_batch_size_with_holes} without"
         if found.train.points and largest > _FAR_BEYOND[found.device] * (measured := found.train.points[-1].size):
             verdict += f". That is a rough figure, since no batch above {measured} was measured"
         if offloaded and offloaded.largest > largest:

@@ -6,9 +6,11 @@ from collections import Counter
 
 import numpy as np
 
+from ..findings import Finding
 from ..scan.checks.estimates import Site
 from ..scan.checks.splits import SplitResult
 from ..scan.scanner import Scan
+from ..settings import Settings
 from ..sizes import counted, format_bytes
 from ..terms import Severity
 from .page import Chart, Page
@@ -34,7 +36,7 @@ def scan_page(scan: Scan) -> Page:
         guards = ", ".join(f"{key}={spec.guard(key)}" for key in spec.guard_keys)
         facts.append(("Guards", f"{guards}, once started by paddle-memsafe run, enable() or memsafe.yml"))
     elif _has_trainer(scan) and not spec.is_protected:
-        facts.append(("Guards", "none: the config has no active memsafe block"))
+        facts.append(("Guards", "none: these are the costs without protection"))
     facts.append(("Budget", f"{format_bytes(limits.budget)} on the {limits.device.upper()} ({limits.origin})"))
 
     charts, splits = [], []
@@ -72,11 +74,20 @@ def _summary(split: SplitResult, scan: Scan) -> str:
     return text
 
 
+def _needs_only_defaults(finding: Finding) -> bool:
+    """Whether its fix only switches on a guard that `run` has by default."""
+    defaults = Settings()
+    return any(finding.details.get("options") == [f"memsafe.{key}={getattr(defaults, key)}"] for key in _BOUNDED)
+
+
 def _verdict(scan: Scan) -> str:
     counts = Counter(finding.severity for finding in scan.findings)
     tally = " and ".join(counted(counts[kind], kind) for kind in (Severity.ERROR, Severity.WARNING) if counts[kind])
     if counts[Severity.ERROR]:
         verdict = f"Not ready to run: {tally}."
+        errors = [finding for finding in scan.findings if finding.severity == Severity.ERROR]
+        if scan.spec.settings is None and all(map(_needs_only_defaults, errors)):
+            verdict += " To fix that, train with paddle-memsafe run."
     elif tally:
         verdict = f"No failure predicted in what was examined; {tally}."
     else:

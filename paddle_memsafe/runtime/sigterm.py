@@ -59,7 +59,8 @@ class HeldSigterm:
         signal.signal(signal.SIGTERM, self._note)
         self._is_installed = True
         _HOLDERS.append(self)
-        threading.Thread(target=self._watch, args=[reader], name="memsafe-sigterm", daemon=True).start()
+        # The thread closes its copy at the first SIGTERM. Python prints an error if a later signal finds no reader.
+        threading.Thread(target=self._watch, args=[reader.dup()], name="memsafe-sigterm", daemon=True).start()
         try:
             yield
         finally:
@@ -67,6 +68,7 @@ class HeldSigterm:
             self.release()
             self._wake(_END_OF_WATCH)
             self._writer.close()
+            reader.close()
 
     def release(self) -> None:
         """Put the earlier handler back, and give it the signal if one came. Call it from the main thread."""

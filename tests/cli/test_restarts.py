@@ -127,3 +127,20 @@ with HeldSigterm(lambda: print("came"), lambda: print("released", flush=True), s
 def test_sigterm_ends_a_process_that_is_stuck_outside_python():
     run = python("-c", STUCK, timeout=30)
     assert (run.status, run.out) == (-signal.SIGTERM, "came\nreleased\n")
+
+
+TWICE = """
+import signal, threading, time
+from paddle_memsafe.runtime.sigterm import HeldSigterm
+came = threading.Event()
+with HeldSigterm(came.set, lambda: None).holding():
+    signal.raise_signal(signal.SIGTERM)
+    came.wait()
+    signal.raise_signal(signal.SIGTERM)
+    time.sleep(0.01)
+"""
+
+
+def test_a_second_sigterm_prints_no_error():
+    run = python("-c", TWICE, timeout=30)
+    assert (run.status, run.err) == (-signal.SIGTERM, "")

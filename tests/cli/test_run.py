@@ -61,6 +61,26 @@ print(settings().paste)"""
     assert python(*CLI, "run", *flags, script(code)).out == f"{winner}\n"
 
 
+def test_the_usual_command_may_start_with_python(script, tmp_path):
+    name = script(SAYS_IF_PROTECTED)
+    for words in ([name], ["-m", "my script"]):
+        assert python(*CLI, "run", sys.executable, *words, "-c", "a").result == [True, ["-c", "a"]]
+
+    (tmp_path / "python").symlink_to(sys.executable)  # as another virtual environment has
+    assert "is not the Python" in python(*CLI, "run", "./python", name).err
+
+
+def test_a_dry_run_that_is_stopped_says_so_and_leaves_no_folder(script, tmp_path):
+    code = """from paddle_memsafe.monitor.channel import Channel
+Channel.shared()
+os.kill(os.getppid(), signal.SIGTERM)
+time.sleep(60)"""
+    (tmp_path / "temporary").mkdir()
+    run = python(*CLI, "dry-run", script(code), env={"TMPDIR": str(tmp_path / "temporary")})
+    assert "could not be measured: it was asked to stop" in run.err
+    assert list((tmp_path / "temporary").glob("memsafe-*")) == []
+
+
 def test_a_very_long_command_line(script):
     files = [f"images/{number:040}.jpg" for number in range(4000)]
     assert python(*CLI, "run", script("print('RESULT', len(sys.argv))"), *files).result == 4001
@@ -70,7 +90,9 @@ def test_a_very_long_command_line(script):
     ("args", "message"),
     [
         (["run", "nope.py"], "no such script: nope.py"),
-        (["run", "python", "x.py"], "leave out 'python'"),
+        (["run", "elsewhere/python", "x.py"], "is not the Python that paddle-memsafe is installed in"),
+        (["run", sys.executable, "-u", "x.py"], "leave out '-u'"),
+        (["dry-run", "-c", "model.yml"], "go after its name, as in: paddle-memsafe dry-run tools/train.py"),
         (["run", "sh", "x.sh"], "is not a Python program"),
         (["run", "--budget", "4GiB", "x.py"], "use --set budget=SIZE"),
         (["run"], "needs a script"),

@@ -26,6 +26,10 @@ def test_a_script_with_no_trainer(tmp_path, code):
     assert (run.status, run.err.count(WARNING), output["status"], codes(output)) == (0, 1, 0, ["unprotected"])
 
 
+def test_a_script_that_fails_before_it_reaches_its_trainer(tmp_path):
+    assert run_script(tmp_path, "import imgaugg").err.endswith("No module named 'imgaugg'\n")
+
+
 @pytest.mark.parametrize(("setting", "warnings"), [("enable=false", 0), ("monitor=false", 1)])
 def test_with_recording_off(tmp_path, setting, warnings):
     assert run_script(tmp_path, "pass", "--set", setting).err.count(WARNING) == warnings

@@ -40,7 +40,10 @@ def page(batch_size, is_budget_free_ram=True, heap_can_fragment=True):
 )
 def test_holes_in_the_heap_are_allowed_for(batch_size, answer, fixes):
     found = page(batch_size)
-    assert found.verdict == f"{answer}. The largest batch that fits is 8 with {VARIABLE} set, and 4 without."
+    assert (
+        found.verdict
+        == f"{answer}. The largest batch that fits is 8 with {VARIABLE} in the environment, and 4 without."
+    )
     assert [finding.fix for finding in found.findings] == fixes
 
 

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from paddle_memsafe import Finding, watch
@@ -23,6 +25,18 @@ def test_names_stay_text(record, tmp_path, capsys):
     assert "&lt;script&gt;" in page
     assert not any(text in page for text in ("<script", "\x1b", "http:", "https:", "src="))
     assert all(text in page for text in ("<polyline", 'href="#finding-1"', "eval</span>", "limit"))
+
+
+def test_the_newest_records_below_a_save_folder(tmp_path, capsys):
+    for folder, steps in (("rec/ic15/memsafe", 1), ("db_mv3/memsafe", 2)):
+        with watch(log_dir=tmp_path / folder) as run:
+            for _ in range(steps):
+                run.step("train")
+    os.utime(next(tmp_path.glob("rec/**/*.jsonl")), (1, 1))
+    assert as_json("report", tmp_path)["ranks"][0]["steps"] == {"train": 2}
+    assert as_json("report", tmp_path / "rec")["ranks"][0]["steps"] == {"train": 1}
+    assert main(["report", str(tmp_path / "memsafe")]) == 2
+    assert f"did you mean {tmp_path / 'db_mv3/memsafe'}?" in capsys.readouterr().err
 
 
 def test_a_torn_last_line_is_tolerated(record):

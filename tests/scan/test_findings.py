@@ -255,7 +255,7 @@ def test_script_terminal_and_html_need_no_paddle(coco, tmp_path):
     run = python(ROOT / "scripts/scan_eval_images.py", *args, env={"PYTHONPATH": "block"})
     assert (run.status, run.err) == (1, "")
     assert "[red]<b>.jpg" in run.out
-    assert "Not ready to run: 1 error." in run.out
+    assert "Not ready to run: 1 error. To fix that, train with paddle-memsafe run." in run.out
     assert all(text in (tmp_path / "r.html").read_text() for text in ("budget 8.00 GiB", "<polyline", "&lt;b&gt;.jpg"))
 
 

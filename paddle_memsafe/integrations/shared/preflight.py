@@ -45,7 +45,7 @@ def preflight(trainer: Trainer, values: dict[str, Any], splits: Sequence[str], d
     if not is_on("preflight") or int(os.environ.get("PADDLE_TRAINER_ID") or 0):
         return
     settings = current().layers.settings()
-    log.info("preflight: scanning the data (memsafe.preflight=off skips this)")
+    log.info("preflight: scanning the data (the setting preflight=off skips this)")
     try:
         scan = scan_live(trainer, values, splits, datasets)
     except Exception as error:  # whatever the scanner makes of it, the trainer may still be able to run

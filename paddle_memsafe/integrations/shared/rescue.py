@@ -11,7 +11,7 @@ import threading
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Real
 
 from ...log import log
@@ -29,6 +29,7 @@ from ...runtime import current
 from ...runtime.loop import Loop
 from ...runtime.sigterm import HeldSigterm
 from ...shortages import shortage_behind
+from .dry_run import SCRATCH_VARIABLE
 from .staging import move_files, scratch_in
 
 __all__ = ["SILENT", "Rescue", "is_rescue_in", "running_rescue", "upcoming_resume_point"]
@@ -115,7 +116,8 @@ class Rescue(ABC):
         trainings.running, self._loop.before_step = self, self._between_steps
         self._channel.send(TrainingBegun(os.getpid()))
         try:
-            with self._sigterm.holding():
+            is_dry_run = SCRATCH_VARIABLE in os.environ  # which has nothing to save
+            with nullcontext() if is_dry_run else self._sigterm.holding():
                 try:
                     yield
                 except Exception as error:

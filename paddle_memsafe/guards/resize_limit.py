@@ -15,7 +15,7 @@ __all__ = ["ALWAYS_ALLOWED", "ResizeLimits"]
 
 ALWAYS_ALLOWED = 4_000_000
 """Pixels. A resize to no more than this is never changed."""
-_PREPARING = 64  # bytes a pixel: normalising, collating and queueing each hold float32 copies
+_IN_A_LOADER = 64  # bytes a pixel: normalising, collating and queueing each hold float32 copies
 _NORMALISING = 27  # bytes a pixel that stock cannot do without: the resized image and two float32 copies
 # Bytes a pixel that no text detector can run in: about half of what the lightest takes.
 _BELOW_ANY_DETECTOR = {DeviceKind.CPU: 128, DeviceKind.GPU: 64}
@@ -31,6 +31,8 @@ class ResizeLimits:
     """The processes that prepare images side by side."""
     cost: Cost | None = None
     """The network's own cost, where the network is at hand. It replaces the table's."""
+    preparing: int = _IN_A_LOADER
+    """Bytes of host memory that each pixel takes before the network runs."""
 
     def limited_size(self, source: tuple[int, int], size: tuple[int, int], mode: Oversize) -> tuple[int, int] | None:
         """The size to use for an image that the resize rule would take from `source` to `size`; None to keep that."""
@@ -56,7 +58,7 @@ class ResizeLimits:
         """The allowance that an input of this size does not fit in, and the bytes that it needs there."""
         pixels = size[0] * size[1]
         if pixels > self._host_pixels:
-            return replace(self.host, bytes=self.host.per_worker(self.workers)), pixels * _PREPARING
+            return replace(self.host, bytes=self.host.per_worker(self.workers)), pixels * self.preparing
         return self.device, self.cost.of(pixels) if self.cost else self.network.peak(self.device.device, pixels)
 
     def _might_stock_finish(self, pixels: int) -> bool:
@@ -74,4 +76,4 @@ class ResizeLimits:
 
     @property
     def _host_pixels(self) -> int:
-        return self.host.per_worker(self.workers) // _PREPARING
+        return self.host.per_worker(self.workers) // self.preparing

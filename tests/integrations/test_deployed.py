@@ -1,11 +1,17 @@
 """PaddleOCR's deployed APIs, with released weights."""
 
+import tracemalloc
+
 import numpy as np
+import psutil
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 import paddle_memsafe
 from paddle_memsafe import BudgetError
+from paddle_memsafe.probes.heap import trim_heap
+from paddle_memsafe.probes.host import HostMemory
+from paddle_memsafe.probes.readings import LimitKind, MemoryLimit
 from paddle_memsafe.sizes import GIB, MIB
 from tests.support import deployed, ocr_parts
 from tests.support.ocr_project import sparse_text_page
@@ -71,6 +77,23 @@ def test_four_threads_get_their_own_boxes(ocr, capsys):
     found = in_threads(*(lambda page=page: [read(ocr, page) for _ in range(2)] for page in pages))
     assert found == [[expected] * 2 for expected in stock]
     assert (len(stock[3]), capsys.readouterr().err.count("so it ran in bands")) == (3, 2)
+
+
+def test_what_bands_have_freed_is_given_back_before_post_processing(ocr, monkeypatch, capsys):
+    """A container would count it, beside the maps that post-processing makes."""
+    post_process, left_in_the_heap = ocr.text_detector.postprocess_op, []
+
+    def measure_first(*args):
+        before = psutil.Process().memory_info().rss
+        trim_heap()
+        left_in_the_heap.append(before - psutil.Process().memory_info().rss)
+        return post_process(*args)
+
+    monkeypatch.setattr(ocr.text_detector, "postprocess_op", measure_first)
+    paddle_memsafe.enable(budget="100MiB")
+    ocr.text_detector(np.full((800, 960, 3), 255, np.uint8))
+    assert "does not fit in the budget, so it ran in bands" in capsys.readouterr().err
+    assert left_in_the_heap[0] < 4 * MIB
 
 
 def test_tiles_only_when_they_are_asked_for(ocr, capsys):
@@ -163,7 +186,7 @@ def test_a_thin_strip_is_limited_before_the_resize(capsys):
     with pytest.raises(MemoryError):
         ocr.text_detector(strip)
     paddle_memsafe.enable(budget="400MiB")
-    with pytest.raises(BudgetError, match=r"would be resized to 147200x736.*oversize=cap"):
+    with pytest.raises(BudgetError, match=r"would be resized to 147200x736. Preparing that would take 3.83 GiB.*=cap"):
         ocr.text_detector(strip)
     paddle_memsafe.enable(budget="400MiB", oversize="cap")
     assert len(ocr.text_detector(strip)[0]) == 0
@@ -189,6 +212,29 @@ def test_a_strip_that_stock_can_read_is_not_limited(monkeypatch, budget):
     with pytest.raises(Reached) as caught:
         ocr.text_detector(text_line(1680, 112))
     assert caught.value.args == ((1, 3, 736, 11040),)
+
+
+def test_a_page_is_prepared_in_a_container_that_has_too_little_for_a_loader(ocr, monkeypatch):
+    """A training loader takes 64 bytes a pixel."""
+
+    class Reached(Exception):
+        pass
+
+    def stop_at_the_network(predictor, run_model, x, is_stitchable):
+        raise Reached(x.shape, tracemalloc.get_traced_memory()[1])
+
+    page, free = np.zeros((2304, 1792, 3), np.uint8), 44 * 2304 * 1792
+    monkeypatch.setattr(HostMemory, "limit", lambda self: MemoryLimit(GIB, free, LimitKind.CONTAINER))
+    monkeypatch.setattr("paddle_memsafe.integrations.ppocr.deployment.detect", stop_at_the_network)
+    paddle_memsafe.enable()
+    tracemalloc.start()
+    try:
+        with pytest.raises(Reached) as caught:
+            ocr.text_detector(page)
+    finally:
+        tracemalloc.stop()
+    shape, peak = caught.value.args
+    assert shape == (1, 3, 2304, 1792) and peak <= 0.9 * free
 
 
 @pytest.mark.parametrize("back_end", ["ONNX Runtime", "TensorRT"])

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from ...guards.text_lines import NARROWEST
+from ...input_costs import PADDLEX
 from ...runtime import Patch, is_on, when_on
 from ...runtime.service import service
 from ...terms import Protection
@@ -60,7 +61,8 @@ def _resize(predictor: Predictor, run_model: RunModel, stock: Any, imgs: list[np
     if stock.resize_type == 0:
         rule = {**vars(stock), **{key: value for key, value in options.items() if value}}
         source = imgs[0].shape[0], imgs[0].shape[1]
-        if size := limited_resize(predictor, run_model, source, det_resize_for_test(source, rule)):
+        preparing = len(imgs) * PADDLEX.normalising
+        if size := limited_resize(predictor, run_model, source, det_resize_for_test(source, rule), preparing):
             stock = copy.copy(stock)
             stock.resize_type, stock.keep_ratio, stock.image_shape = 1, False, size
     return stock(imgs=imgs, **options)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...input_costs import PADDLEOCR_2
 from ...runtime import Patch, current, is_on, report_unprotected, when_on
 from ...runtime.rewiring import temporary_attr
 from ...runtime.service import service
@@ -148,7 +149,7 @@ def _limited(op: Any, predictor: Predictor, run_model: RunModel, image: np.ndarr
     if type(op).__name__ != "DetResizeForTest":
         return op
     source = image.shape[0], image.shape[1]
-    size = limited_resize(predictor, run_model, source, det_resize_for_test(source, vars(op)))
+    size = limited_resize(predictor, run_model, source, det_resize_for_test(source, vars(op)), PADDLEOCR_2.normalising)
     op = with_fixed_size(op, size) if size else copy.copy(op)
     op.memsafe_is_limited = True
     return op

@@ -15,6 +15,7 @@ from ....probes.budget import allowance
 from ....probes.host import HostMemory
 from ....runtime import settings
 from ....runtime.service import service
+from ....sizes import format_bytes
 from ....terms import Refusal
 from ....trainers.ppocr.costs import SERVER_DETECTOR
 from .models import input_name, run_guarded
@@ -25,11 +26,12 @@ __all__ = ["detect", "limited_resize"]
 
 
 def limited_resize(
-    predictor: Predictor, run_model: RunModel, source: tuple[int, int], size: tuple[int, int]
+    predictor: Predictor, run_model: RunModel, source: tuple[int, int], size: tuple[int, int], preparing: int
 ) -> tuple[int, int] | None:
     """The size to use in place of `size`, if an image of `source` must not be enlarged that far. That is logged.
 
-    A mode that promises the exact output raises BudgetError instead.
+    A mode that promises the exact output raises BudgetError instead. `preparing` is the bytes that each pixel of `size`
+    takes before the network runs, for the whole batch.
     """
     mode = settings().oversize
     if size[0] * size[1] <= ALWAYS_ALLOWED or not settings().is_on("oversize"):
@@ -37,7 +39,7 @@ def limited_resize(
     allowed, cost = predictor.guard.judge(
         lambda side: predictor.measure(run_model, 3, (side, side)), size[0] * size[1], settings().budget
     )
-    limits = ResizeLimits(allowance(HostMemory()), allowed, SERVER_DETECTOR, cost=cost)
+    limits = ResizeLimits(allowance(HostMemory()), allowed, SERVER_DETECTOR, cost=cost, preparing=preparing)
     limited = limits.limited_size(source, size, for_deployed(mode))
     if limited is None:
         return None
@@ -47,8 +49,11 @@ def limited_resize(
         with busy_if_others_are_the_cause():
             if limits.can_keep(source, size):
                 raise allowed.exceeded(f"{problem}, and memsafe.oversize is {mode}", needed, Refusal.NOT_ALLOWED)
-            remedy = "set memsafe.oversize=cap to read it at a smaller size"
-            raise allowed.exceeded(f"{problem}, which does not fit in memory; {remedy}", needed, Refusal.NOTHING_FITS)
+            message = (
+                f"{problem}. Preparing that would take {format_bytes(needed)}, and {format_bytes(allowed.bytes)} "
+                "is available. The setting oversize=cap would read it at a smaller size"
+            )
+            raise allowed.exceeded(message, needed, Refusal.NOTHING_FITS)
     service().note_adjustment(Adjustment.CAPPED, is_exact=False)
     log.warning(f"{problem}, which does not fit in memory. It was capped at {limited[1]}x{limited[0]}")
     return limited

@@ -12,6 +12,7 @@ from ....guards.policy import asks_for_inexact, exact_only
 from ....guards.retry import attempt
 from ....log import log
 from ....probes.budget import allowance
+from ....probes.heap import trim_heap
 from ....runtime import settings
 from ....runtime.service import service
 from ....settings import Budget
@@ -77,6 +78,7 @@ def run_guarded(
     outcome = predictor.guard.run(forward, mode, values.budget)
     if outcome.adjustment is not Adjustment.NONE:
         predictor.release()
+        trim_heap()  # post-processing makes whole maps, which cannot use the small blocks that the parts have freed
         _tell_of(forward, outcome.adjustment, parts)
     elif forward.pixels > _LARGE_PAGE:
         predictor.clear_tensors()  # post-processing and the next model need memory too
@@ -84,12 +86,13 @@ def run_guarded(
 
 
 def _tell_of(forward: Forward[_Outputs], adjustment: Adjustment, parts: Parts) -> None:
+    problem = f"{forward} does not fit in {'memory' if settings().budget == Budget() else 'the budget'}"
     if adjustment is not Adjustment.BANDED:
         service().note_adjustment(adjustment, is_exact=False)
-        log.info(f"{forward} does not fit in memory, so it was {adjustment}; that is not exact")
+        log.info(f"{problem}, so it was {adjustment}; that is not exact")
     elif parts.is_banded:
         service().note_adjustment(adjustment, is_exact=True)
-        log.info(f"{forward} does not fit in memory, so it ran in bands, with the same output")
+        log.info(f"{problem}, so it ran in bands, with the same output")
     else:
         service().note_adjustment("split", is_exact=True)
-        log.info(f"{forward} does not fit in memory with its whole batch, which ran in parts, with the same output")
+        log.info(f"{problem} with its whole batch, which ran in parts, with the same output")

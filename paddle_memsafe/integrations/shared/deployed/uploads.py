@@ -82,7 +82,7 @@ def require_room(name: str | None, page: Page, costs: PageCosts, beside: int = 0
         return
     work = "Preparing it" if page.is_decoded else "Decoding and preparing it"
     work += ", with the pages before it," if beside else ""
-    limit = "can be had" if settings().budget == Budget() else "is the budget"
+    limit = "is available" if settings().budget == Budget() else "is the budget"
     message = (
         f"{name or 'An image'} ({page.size[1]}x{page.size[0]}) is too large. {work} would take {format_bytes(needed)} "
         f"before any network runs, and {format_bytes(room)} {limit}"

@@ -82,6 +82,8 @@ class Budget:
             if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?\s*%", text) or not 0 < float(text[:-1]) <= 100:
                 raise MemSafeError(f"{text!r} is not a share between 0% and 100%")
             return cls(share=float(text[:-1]) / 100)
+        if re.fullmatch(r"0?\.[0-9]+", text) and float(text):
+            raise MemSafeError(f"{text!r} needs a unit, as in {100 * float(text):g}% or {text}GiB")
         size = parse_bytes(text)
         if not size:
             raise MemSafeError("a budget of 0 bytes fits nothing")

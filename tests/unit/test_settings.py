@@ -29,6 +29,7 @@ def test_no_grad_takes_a_list_however_written(value):
         ({"paste": True}, "rle, chunk, cap, off"),
         ({"enable": "flase"}, "did you mean 'false'"),
         ({"budget": 12}, "needs a unit"),
+        ({"budget": 0.8}, "as in 80% or 0.8GiB"),
         ({"budget": "120%"}, "share"),
         ({"budget": "0GiB"}, "fits nothing"),
         ({"budget": "lots"}, "not a size"),

@@ -37,7 +37,10 @@ def protect(layer: _Layer, **settings: Any) -> _Layer:
     import paddle
 
     if not isinstance(layer, paddle.nn.Layer):
-        raise MemSafeError(f"protect takes a paddle.nn.Layer, not {type(layer).__name__}")
+        raise MemSafeError(
+            f"protect takes a paddle.nn.Layer, not {type(layer).__name__}; "
+            "for PaddleOCR() or a PaddleX pipeline, call paddle_memsafe.enable() instead"
+        )
     if asks_for_inexact(Settings.of(settings).oversize):
         raise MemSafeError(f"protect is always exact, so it cannot take oversize={settings['oversize']}")
     patch_frameworks()

@@ -186,7 +186,8 @@ class SupervisorRecorder:
     def _finish(self, ending: ScriptExit) -> None:
         self._read_messages()
         # Such a script may not have reached its trainer yet, as when a package or a flag is wrong.
-        failed_otherwise = ending.status and not ending.is_sudden and not self._out_of_memory_pids
+        has_worked = self._out_of_memory_pids or self._script_records.paths
+        failed_otherwise = ending.status and not ending.is_sudden and not has_worked
         was_starting = (ending.was_stopped or failed_otherwise) and time.time() - self._started < _GRACE_SECONDS
         if not self._coverage_is_known and not was_starting:
             log_finding(_NO_GUARD)

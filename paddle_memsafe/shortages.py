@@ -44,6 +44,10 @@ class Reporter(Enum):
     """Paddle's error, without the part that names the device."""
     ONNX_RUNTIME = auto()
     """It says the same on the host and on a card."""
+    ONNX_LIMIT = auto()
+    """ONNX Runtime's arena has reached the limit that it was given."""
+    OPENVINO_LIMIT = auto()
+    """A GPU's limit on the size of one buffer."""
     TENSORRT = auto()
     VLLM_CACHE = auto()
     VLLM_SHARE = auto()
@@ -52,7 +56,7 @@ class Reporter(Enum):
     FASTDEPLOY_CACHE = auto()
 
 
-_OF_EITHER_DEVICE = (Reporter.ONNX_RUNTIME, Reporter.PADDLE_CUT_OFF, Reporter.PINNED)
+_OF_EITHER_DEVICE = (Reporter.ONNX_RUNTIME, Reporter.ONNX_LIMIT, Reporter.PADDLE_CUT_OFF, Reporter.PINNED)
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,10 @@ class Shortage:
     def is_device_known(self) -> bool:
         """If not, `device` is only a guess."""
         return self.device is DeviceKind.GPU or self.reporter not in _OF_EITHER_DEVICE
+
+    @property
+    def is_onnx_runtime(self) -> bool:
+        return self.reporter in (Reporter.ONNX_RUNTIME, Reporter.ONNX_LIMIT)
 
     @property
     def capacity(self) -> int | None:
@@ -161,11 +169,9 @@ _WORDINGS = [
     _wording(_GPU, rf"OutOfMemory \(Requested size was {_COUNT} bytes", Reporter.TENSORRT),
     _wording(_GPU, rf"Requested amount of GPU memory \({_COUNT} bytes\) could not be allocated", Reporter.TENSORRT),
     _wording(_GPU, r"Error Code 2: OutOfMemory|Cuda Runtime \(out of memory\)", Reporter.TENSORRT),
-    _wording(
-        _CPU,
-        rf"(?:Failed to allocate memory for requested buffer of size|is smaller than requested bytes of) {_COUNT}",
-        Reporter.ONNX_RUNTIME,
-    ),
+    _wording(_GPU, rf"max size of memory object allocation: [Rr]equested {_COUNT} bytes", Reporter.OPENVINO_LIMIT),
+    _wording(_CPU, rf"Failed to allocate memory for requested buffer of size {_COUNT}", Reporter.ONNX_RUNTIME),
+    _wording(_CPU, rf"is smaller than requested bytes of {_COUNT}", Reporter.ONNX_LIMIT),
     _wording(_CPU, r"tid\([0-9a-f]{1,8}\) 8007000E|8007000E Not enough memory", Reporter.ONNX_RUNTIME),  # DirectML
     _wording(
         _GPU,
@@ -206,7 +212,7 @@ _WORDINGS = [
     _wording(_CPU, _ONEDNN_FAILED),
     # The message was cut off, but the C++ frames before it were not.
     _wording(_GPU, r"MemoryError:?[\s`-]{0,400}C\+\+ Traceback(?s:.{0,8000}?)(?:CUDAAllocator|GPUContext)"),
-    _wording(_CPU, r"MemoryError:?[\s`-]{0,400}C\+\+ Traceback", Reporter.PADDLE_CUT_OFF),
+    _wording(_CPU, r"MemoryError(?::?[\s`-]{0,400}C\+\+ Traceback|:\s{1,20}-{38}(?!-))", Reporter.PADDLE_CUT_OFF),
     _wording(_CPU, r"ResourceExhaustedError:?[\s`]{0,20}\Z", Reporter.PADDLE_CUT_OFF),
     # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
     _wording(_CPU, r"(?<!except\s)(?<![(,])(?<!,\s)(?<!(?:orch|cuda|ions)\.OutOf)MemoryError(?!\.__init__)"),

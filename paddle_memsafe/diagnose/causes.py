@@ -30,6 +30,7 @@ from .advice import (
     with_amp,
 )
 from .cases import case_of, no_help_from
+from .engines import engine_limit
 from .evidence import Evidence
 from .frames import is_loading, is_saving, phase_in
 from .programs import KNOWN, UNKNOWN_PROGRAM
@@ -51,7 +52,7 @@ _SMALL_SHARE = 0.01  # of the card
 
 def explain_shortage(evidence: Evidence) -> Finding:
     """An `oom` finding, whose `cause` comes from the first rule that the evidence satisfies."""
-    is_deployed = evidence.program.is_deployed or evidence.shortage.reporter is Reporter.ONNX_RUNTIME
+    is_deployed = evidence.program.is_deployed or evidence.shortage.is_onnx_runtime
     phase = evidence.phase or phase_in(evidence.trace) or (Phase.PREDICT if is_deployed else None)
     evidence = _within_limit(replace(evidence, phase=phase))
     shortage = evidence.shortage
@@ -206,6 +207,8 @@ def _outside_a_step(evidence: Evidence) -> Verdict | None:
     if is_loading(evidence.trace):
         reason = "The model was being loaded, so neither the batch nor an image is the cause: memory was short already. The likely reasons:"
         fix = FREE_THE_CARD if evidence.on_gpu else more_host_memory(evidence)
+        if not evidence.shortage.is_device_known:
+            fix = choices(f"On a card: {FREE_THE_CARD}", f"On a CPU: {fix}")
     elif is_saving(evidence.trace):
         reason = (
             "A checkpoint was being saved, which needs a copy of the weights, and memory was nearly full already. "
@@ -333,6 +336,7 @@ _RULES: tuple[Callable[[Evidence], Verdict | None], ...] = (
     _refusal,
     _targets,
     failed_start,
+    engine_limit,
     _impossible_size,
     partial(_known_in, Stage.POST_PROCESSING),
     _other_process,

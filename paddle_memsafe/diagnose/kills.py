@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-__all__ = ["MEMORY_LIMITS", "memory_killer", "shows_a_kill", "was_killed"]
+from ..sizes import format_bytes
+
+__all__ = ["MEMORY_LIMITS", "kernel_facts", "memory_killer", "shows_a_kill", "was_killed"]
 
 MEMORY_LIMITS = {
     "Exceeded job memory limit": "Slurm",
@@ -27,6 +29,8 @@ _KERNEL = re.compile(
     r"""oom[-_]kill(?![-_]disable|_allocating|s?["']?[:= ]{1,3}(?:0|null)\b)|[Oo]ut of memory: Kill"""
     r"""|(?<!is )(?<!has )(?<!for )OOMKilled(?!["']?[:= ]{1,3}[fF]alse|\}\})"""
 )
+_VICTIM = re.compile(r"Killed process [0-9]{1,9} \(([^()\n]{1,16})\)[^\n]{0,80}?anon-rss:([0-9]{1,15})kB")
+_CGROUP = re.compile(r"Memory cgroup out of memory|constraint=CONSTRAINT_MEMCG")
 _STOPPED = re.compile(r"KeyboardInterrupt|Gracefully stopping|Handling signal: (?:term|int|quit)")
 _END = 600  # characters: what a process prints as it dies
 
@@ -36,6 +40,17 @@ def memory_killer(passages: Mapping[str, str]) -> str | None:
     if _KERNEL.search(passages.get("kernel", "")):
         return "the kernel"
     return next((name for sign, name in MEMORY_LIMITS.items() if sign in passages.get("limit", "")), None)
+
+
+def kernel_facts(passages: Mapping[str, str]) -> list[str]:
+    """Sentences for what the kernel's own report of a kill adds."""
+    report, facts = passages.get("kernel", ""), []
+    if victims := _VICTIM.findall(report):
+        name, kibibytes = victims[-1]
+        facts.append(f"The process was {name}, and held {format_bytes(int(kibibytes) * 1024)}.")
+    if _CGROUP.search(report):
+        facts.append("The limit of a container or a job was reached, so the machine may have had room.")
+    return facts
 
 
 def shows_a_kill(text: str) -> bool:

@@ -21,7 +21,7 @@ from .crashes import process_crashed
 from .deaths import process_killed, shared_memory_full, with_likely_causes, worker_killed
 from .evidence import Evidence
 from .frames import phase_in, phase_in_prose
-from .kills import MEMORY_LIMITS, memory_killer, was_killed
+from .kills import MEMORY_LIMITS, kernel_facts, memory_killer, was_killed
 from .last_sizes import described_sizes
 from .log_origin import container_of_log, shell_of_log
 from .logged_errors import logged_shortage, logged_shortage_places, logged_trace
@@ -87,7 +87,7 @@ def _evidence_of(failure: Failure, digest: LogDigest, record: Record | None) -> 
     earlier, error = _split_at_error(failure.before)
     shortage = logged_shortage(error + _TRACEBACK.split(failure.after)[0])
     assert shortage
-    if shortage.reporter is Reporter.ONNX_RUNTIME and _ON_A_CARD.search(failure.before):
+    if shortage.is_onnx_runtime and _ON_A_CARD.search(failure.before):
         shortage = replace(shortage, device=DeviceKind.GPU)
     if shortage.reporter is Reporter.DRIVER and _PINNING.search(failure.before[-300:] + failure.after[:600]):
         shortage = Shortage(DeviceKind.CPU, reporter=Reporter.PINNED)
@@ -168,7 +168,8 @@ def evidence_at_end(digest: LogDigest, record: Record | None = None) -> Evidence
 def _placed(evidence: Evidence, digest: LogDigest, record: Record | None, error: str = "") -> Evidence:
     """With the shell and the container of the run. `error` is the text of its traceback."""
     if record:
-        return evidence.recorded_in(record.header)
+        command = evidence.command or evidence_of_record(record).command
+        return replace(evidence, command=command).recorded_in(record.header)
     text = "\n".join([digest.passages.get("record", ""), error, evidence.other_text])
     typed = digest.progress.command
     shell = typed.shell if typed and typed.shell.is_on_windows else shell_of_log(text)
@@ -235,7 +236,9 @@ def _death(digest: LogDigest, evidence: Evidence) -> Finding | None:
     message, proof = f"{death.message} {_FOR_MEMORY.format(killer)}", None
     if killer in MEMORY_LIMITS.values():  # these need not send SIGKILL
         message = f"{killer} ended the process, for lack of host memory."
-    elif not killer:
+    elif killer:
+        message = " ".join([message, *kernel_facts(passages)])
+    else:
         message = f"{death.message} That is nearly always the kernel, out of host memory."
         proof = how_it_ended(evidence)
     if "bvar is busy" in digest.tail:

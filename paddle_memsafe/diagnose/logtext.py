@@ -49,6 +49,7 @@ _SHORTAGE_SIGNS = (
     "stored in KV cache",
     "cache memory: -",
     "requested bytes",
+    "max size of memory",
     "ALLOCATION_FAILED",
     ": 207001",
     "memory not enough",

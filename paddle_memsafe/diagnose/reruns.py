@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..shortages import Reporter
 from ..terms import Phase, Protection
 from ..words import NO_CONFIG, config_in
 from .commands import RunCommand
@@ -47,7 +46,7 @@ def with_guard(evidence: Evidence, guard: Protection) -> str | None:
     names = " ".join([str(evidence.trace), *evidence.words]).replace("\\", "/")
     if any(re.search(known.unguarded[guard], names) for known in KNOWN if guard in known.unguarded):
         return None
-    if evidence.shortage.reporter is Reporter.ONNX_RUNTIME or evidence.program.has_own_engine:
+    if evidence.shortage.is_onnx_runtime or evidence.program.has_own_engine:
         return None
     if setup and setup.protecting:
         if setup.settings.get("enable") == "false":

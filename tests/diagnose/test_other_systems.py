@@ -125,6 +125,13 @@ def test_a_crash_is_judged_by_the_sizes_in_the_logs_record(page, tmp_path, code,
     assert (again["points_to_memory"], again["bytes"]) == (is_memory, 3 * GIB)
 
 
+def test_a_log_without_its_command_takes_that_of_its_record(page, tmp_path):
+    path = write_record(tmp_path, committed(4), shell=Shell.CMD)
+    log = f"[memsafe] recording to {path}\n{STEPS}MemoryError\n"
+    text = json.dumps(page("explain", log)["findings"][0], ensure_ascii=False)
+    assert "我的 配置" in text and "CONFIG" not in text
+
+
 def test_a_windows_record_gets_windows_fixes(page, tmp_path):
     (finding,) = page("report", write_record(tmp_path, committed(19), shell=Shell.CMD))["findings"]
     assert finding["suspects"][0]["check"] == r'paddle-memsafe scan -c "我的 配置\a.yml"'

@@ -22,6 +22,7 @@ POOL = (
 )
 MODELS = "paddlex/inference/models"
 DETECTING = f"{MODELS}/text_detection/predictor.py process"
+KERNEL_REPORT = "Out of memory: Killed process 7 (gunicorn) total-vm:9000000kB, anon-rss:3145728kB, file-rss:0kB\n"
 WATCHDOG = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=3)\n"
 
 
@@ -43,6 +44,7 @@ DEVICES = {
         "MPS backend out of memory (MPS allocated: 9.00 GB). Tried to allocate 1.00 GB on private pool.",
     ],
     "cpu": [
+        "MemoryError: \n\n" + "-" * 75 + "\n",  # a notebook's rule
         "XPU Error <-706>, CPU memory not enough",
         "CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED",
         "cv2.error: alloc.cpp:73: error: (-4:Insufficient memory)",
@@ -52,6 +54,7 @@ DEVICES = {
     ],
     None: [
         "Exception(3) tid(1a2b) 8007000E 内存资源不足",
+        "MemoryError: \n\n" + "-" * 38 + "\n",
         "Error Message Summary:\nResourceExhaustedError: \n```\n",
         "CUDA error(2), out of memory. (at /paddle/memory/allocation/pinned_allocator.cc:45)",
     ],
@@ -77,6 +80,9 @@ CASES = [
     ("DLL load failed while importing a: 页面文件太小", "device-full", "paging file", "free -h"),
     ("    self.pid = os.fork()\nOSError: [Errno 12] Cannot allocate memory", "device-full", "fewer worker", "input"),
     ("Fail to alloc memory of 9000000000000000 size.", "broken-install", "garbled", "CUDA"),
+    ("Available memory of 12 is smaller than requested bytes of 900000", "device-full", "gpu_mem_limit", "Other programs"),
+    ("Exceeded max size of memory object allocation: requested 5000000000 bytes", "input-too-large", "OpenVINO", "nvidia"),
+    (trace("a.py from_pretrained") + "MemoryError:\n\n" + "-" * 38, "device-full", "On a card", "Host memory"),
     # What a bare message proves.
     ("(-4:Insufficient memory) Failed to allocate 2000000000 bytes", "input-too-large", "one image", "batch"),
     (ARRAY.format((6, 3, 48, 900000)), "input-too-large", "text lines", "Scale the image"),
@@ -126,6 +132,8 @@ CASES = [
     ("进程已结束\uff0c退出代码为 137\n", "process-killed", "nearly always", "time limit"),
     ("WORKER TIMEOUT (pid:7)\nWorker with pid 8 was terminated due to signal 9\n", "process-killed", "kernel", "time limit"),
     ("Memory cgroup out of memory: Killed process 12 (python)\n", "process-killed", "log says", "nearly always"),
+    ("Memory cgroup out of memory: Killed process 12 (python)\n", "process-killed", "limit of a container", "held"),
+    (KERNEL_REPORT, "process-killed", "was gunicorn, and held 3.00 GiB", "limit of a container"),
     ("TERM_MEMLIMIT: job killed after reaching LSF memory usage limit.\n", "process-killed", "LSF ended", "SIGKILL"),
     ("Your session crashed after using all available RAM.\n", "process-killed", "Colab ended", "SIGKILL"),
     ("Killed\n^CKeyboardInterrupt\n", "process-killed", "nearly always", "time limit"),

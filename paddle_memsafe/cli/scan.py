@@ -21,7 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["gpu", "cpu"], help="where it will run; by default, the config's device")
     parser.add_argument("--split", choices=["train", "eval", "all"], default="all", help="by default, all")
     deployed = parser.add_argument_group("for a folder that a deployed PaddleOCR model will read")
-    deployed.add_argument("--model", metavar="NAME", help="mobile-det, server-det, mobile-rec or server-rec")
+    deployed.add_argument(
+        "--model",
+        metavar="NAME",
+        help="mobile-det, server-det, mobile-rec, server-rec, or a name such as PP-OCRv5_server_det",
+    )
     deployed.add_argument("--paddleocr", type=int, choices=[2, 3], help="its major release, 3 by default")
     deployed.add_argument("--limit-side-len", metavar="N", type=int, help="as given to PaddleOCR()")
     deployed.add_argument("--limit-type", choices=["min", "max"], help="as given to PaddleOCR()")

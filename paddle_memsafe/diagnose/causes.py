@@ -121,10 +121,13 @@ def _refusal(evidence: Evidence) -> Verdict | None:
         more = "Give the process more host memory." if is_automatic else f"If you set the budget, lift it: {lifted}"
         return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", choices("Scale the file down before it is sent.", more))
     if evidence.setup and evidence.setup.settings.get("budget") == "auto":
-        fix = choices("Free some memory, or lift a budget that you gave to protect().", smaller_input(evidence))
+        freed = "Free some memory" + (
+            "" if evidence.program.is_deployed else ", or lift a budget that you gave to protect()"
+        )
+        fix = choices(f"{freed}.", smaller_input(evidence))
         return Verdict(Cause.INPUT_TOO_LARGE, f"{text}.", fix)
     if evidence.live:
-        fix = f"Free some memory, and lift the budget: {lifted}"
+        fix = f"If more memory is free, lift the budget: {lifted}"
     else:
         fix = f"Free some memory. If you set the budget, lift it: {lifted}"
     if not evidence.program.has_last_resort:

@@ -85,7 +85,8 @@ def _gaps(run: Run) -> list[str]:
     if not _has_series(run, Series.GPU, Series.CARD_USED):
         gaps.append("GPU memory")
     if not _long_enough_for_a_leak(run):
-        gaps.append("leaks, which need a longer run outside evaluation")
+        is_service = any(rank.header.service for rank in run.ranks)
+        gaps.append(f"leaks, which need {'more calls' if is_service else 'a longer run outside evaluation'}")
     return gaps
 
 

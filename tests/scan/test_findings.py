@@ -280,6 +280,7 @@ def test_the_floor_of_the_exact_method(ocr, mode, budget, severities):
             'PaddleOCR(text_det_limit_side_len=512, text_det_limit_type="max")',
         ),
         (["mobile-det"], (2000, 2000), None, None),
+        (["PP-OCRv5_server_det"], (3000, 6000), [1984, 4000], "PaddleOCR(text_det_limit"),
         (["mobile-det", "--paddleocr", "2"], (3000, 6000), None, None),
         (["mobile-det", "--paddleocr", "2", "--limit-type", "min"], (20, 4000), [960, 192000], "PaddleOCR(det_limit"),
         (["mobile-rec", "--paddleocr", "2"], (12, 12000), [48, 48000], "Cut the line"),

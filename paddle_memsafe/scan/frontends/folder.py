@@ -45,7 +45,7 @@ def spec_for_folder(source: Source) -> ScanSpec:
             models.append(model)
     spec = ScanSpec(None, splits=[split], caveat=" With no config the model is unknown, so this is the cautious case.")
     if models:
-        spec.model = f"unknown; the cautious case is {' or '.join(models)}"
+        spec.model = f"unknown, with no -c or --model; the cautious case is {' or '.join(models)}"
     else:
         spec.model = "unknown; only the files are checked"
     if source.labels:

@@ -38,6 +38,14 @@ DEPLOYED_MODELS = {
     "mobile-rec": replace(derived_costs("PP-OCRv4's mobile recogniser", 320, 320, 64), reads_lines=True),
     "server-rec": replace(derived_costs("PP-OCRv5's server recogniser", 870, 870, 256), reads_lines=True),
 }
+DEPLOYED_MODELS |= {  # the names that PaddleOCR 3 prints
+    "PP-OCRv4_mobile_det": _MOBILE,
+    "PP-OCRv5_mobile_det": _MOBILE,
+    "PP-OCRv4_server_det": SERVER_DETECTOR,
+    "PP-OCRv5_server_det": SERVER_DETECTOR,
+    "PP-OCRv4_mobile_rec": DEPLOYED_MODELS["mobile-rec"],
+    "PP-OCRv5_server_rec": DEPLOYED_MODELS["server-rec"],
+}
 
 
 def text_detector(backbone: str, neck: str, model_size: str = "") -> NetworkCosts:

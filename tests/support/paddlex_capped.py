@@ -51,8 +51,8 @@ if __name__ == "__main__":
     from tests.support import paddlex_models as models
 
     uvdoc, layout = models.uvdoc("uvdoc"), models.layout("layout")
-    results = {  # stock needs at least 1.5 times each cap, because what it can reuse differs between runs
-        "UVDoc": compare(lambda: models.runner("UVDoc", uvdoc), [models.noise(1, 3, 2900, 2050)], 420),
+    results = {  # each cap lies well between our need and stock's, since what is left to reuse differs between runs
+        "UVDoc": compare(lambda: models.runner("UVDoc", uvdoc), [models.noise(1, 3, 2400, 1700)], 370),
         "layout": compare(lambda: models.runner("RT-DETR-L", layout), models.layout_inputs(18), 110),
         "vision": compare(models.vision_encoder, 56, 150),
     }

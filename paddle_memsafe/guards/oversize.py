@@ -190,6 +190,8 @@ class OversizeGuard:
             if success and not success.result and not failed and _is_last_try_due(forward, allowed, cost):
                 pixels = forward.pixels
                 success = attempts.run(lambda: Outcome(forward.run()))
+            if success and not success.result and failed and pixels and bands:
+                success = attempts.run(functools.partial(bands.run_in_the_least, allowed.bytes))
             if success and not success.result:
                 success = attempts.run(functools.partial(_inexact_way, forward, mode, pixels, share))
             if success and success.result:
@@ -250,6 +252,7 @@ class _BandTries:
         self._bands = bands
         self.needed: int | None = None
         self.is_impossible = False
+        self._has_tried_the_least = False
 
     def run(self, room: int) -> Any:
         if self.is_impossible or room < (self.needed or 0):
@@ -259,6 +262,17 @@ class _BandTries:
         except BandsDoNotFit as error:
             self.needed, self.is_impossible = error.needed, error.needed is None
             raise
+
+    def run_in_the_least(self, most: int) -> Outcome[Any] | None:
+        """Halving after a failure can pass below what the bands need, though that much is free. This is tried once."""
+        if self._has_tried_the_least:
+            return None
+        self._has_tried_the_least, room = True, 0
+        while self.needed and room < self.needed <= most:
+            room = self.needed
+            with suppress(BandsDoNotFit):
+                return Outcome(self.run(room), Adjustment.BANDED)
+        return None
 
 
 def _assumed_cost(assumed: NetworkCosts, allowed: Allowance) -> Cost:

@@ -98,6 +98,13 @@ def test_bands_then_tiles_then_a_cap(mode, budget, changes, adjustment):
     assert Guarded().run(1000, mode, budget, bands=FakeBands(), **changes).adjustment == adjustment
 
 
+def test_after_a_failure_bands_get_what_they_need_if_that_is_free():
+    """Half of the 467 MiB that failed is less than their 300 MiB."""
+    network = Guarded(460 * MIB, LimitKind.RLIMIT_DATA)
+    assert network.run(700, "band", bands=FakeBands()).adjustment == "banded"
+    assert network.calls == [700 * 700]
+
+
 def test_band_is_exact_or_an_error_that_gives_the_floor():
     with pytest.raises(BudgetError, match="954 MiB on the GPU whole, or at least 300 MiB in bands") as caught:
         Guarded().run(1000, "band", "200MiB", bands=FakeBands())

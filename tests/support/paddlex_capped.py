@@ -1,5 +1,6 @@
 """A script. Runs PaddleX's models freely, then under a cap as stock, and then under that cap with the toolkit."""
 
+import gc
 import json
 import resource
 from contextlib import contextmanager
@@ -8,13 +9,15 @@ import numpy as np
 import psutil
 
 import paddle_memsafe
-from paddle_memsafe.probes.heap import map_large_blocks
+from paddle_memsafe.probes.heap import map_large_blocks, trim_heap
 from paddle_memsafe.runtime.service import service
 from tests.support import deployed
 
 
 @contextmanager
 def capped(mebibytes):
+    gc.collect()  # or an earlier model could be freed under the cap, and so raise it
+    trim_heap()
     before = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + mebibytes * 2**20, before[1]))
     try:
@@ -51,8 +54,8 @@ if __name__ == "__main__":
     from tests.support import paddlex_models as models
 
     uvdoc, layout = models.uvdoc("uvdoc"), models.layout("layout")
-    results = {  # each cap lies well between our need and stock's, since what is left to reuse differs between runs
-        "UVDoc": compare(lambda: models.runner("UVDoc", uvdoc), [models.noise(1, 3, 2400, 1700)], 370),
+    results = {  # each cap lies midway between our need and stock's
+        "UVDoc": compare(lambda: models.runner("UVDoc", uvdoc), [models.noise(1, 3, 2400, 1700)], 415),
         "layout": compare(lambda: models.runner("RT-DETR-L", layout), models.layout_inputs(18), 110),
         "vision": compare(models.vision_encoder, 56, 150),
     }

@@ -84,6 +84,8 @@ class Shortage:
     tensors: int | None = None
     """Held by the tensors of the process that failed, without its cache."""
     reporter: Reporter | None = None
+    card_family: str | None = None
+    """A key of `_CARD_FAMILIES`, if the message is not CUDA's."""
 
     @property
     def is_device_known(self) -> bool:
@@ -217,6 +219,12 @@ _WORDINGS = [
     # Not in source code, nor in the TypeError with which Paddle fails to rebuild a loader worker's error.
     _wording(_CPU, r"(?<!except\s)(?<![(,])(?<!,\s)(?<!(?:orch|cuda|ions)\.OutOf)MemoryError(?!\.__init__)"),
 ]
+_CARD_FAMILIES = {
+    "npu": r"\bnpu\b|ACL\s*error",
+    "mlu": r"\bmlu\b|CNNL_",
+    "xpu": r"\bxpu\b|XDNN_|Device\s*memory\s*not",
+    "rocm": r"\bhip|MIOPEN_",
+}
 _LIMIT = re.compile(rf"{_size('limit')}\s?allowed;")  # PyTorch's, under `set_per_process_memory_fraction`
 
 
@@ -234,8 +242,15 @@ def parse_shortage(text: str) -> Shortage | None:
                 sizes["own"] = sizes["tensors"] + sizes.pop("cached")
             if limit := _LIMIT.search(text, match.start(), match.start() + 1000):
                 sizes["limit"] = parse_bytes(limit["limit"])
-            return Shortage(device, is_array=is_array, array_shape=shape, reporter=reporter, **sizes)
+            family = _card_family(text[match.start() : match.end() + 40]) if device is _GPU else None
+            return Shortage(
+                device, is_array=is_array, array_shape=shape, reporter=reporter, card_family=family, **sizes
+            )
     return None
+
+
+def _card_family(message: str) -> str | None:
+    return next((family for family, signs in _CARD_FAMILIES.items() if re.search(signs, message, re.IGNORECASE)), None)
 
 
 def shortage_places(text: str) -> list[int]:

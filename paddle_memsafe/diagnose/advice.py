@@ -13,7 +13,6 @@ from .reruns import command_of, is_called_from_python, with_flags, with_guard, w
 __all__ = [
     "CHECK_THE_INSTALL",
     "FIRST_STEPS",
-    "FREE_THE_CARD",
     "GUARD_A_PIPELINE",
     "TAKE_TURNS",
     "choices",
@@ -35,7 +34,6 @@ __all__ = [
 CHECK_THE_INSTALL = 'python -c "import paddle; paddle.utils.run_check()"'
 FIRST_STEPS = 20
 """A training that fails by this step has not shown that an ordinary batch fits."""
-FREE_THE_CARD = "nvidia-smi, then stop the others or choose a free card with CUDA_VISIBLE_DEVICES."
 GUARD_A_PIPELINE = (
     "For PaddleOCR or PaddleX, paddle_memsafe.enable() runs a large page in bands, or refuses it in time."
 )

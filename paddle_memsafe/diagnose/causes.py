@@ -16,7 +16,6 @@ from ..trainers.programs import Stage
 from .advice import (
     CHECK_THE_INSTALL,
     FIRST_STEPS,
-    FREE_THE_CARD,
     GUARD_A_PIPELINE,
     TAKE_TURNS,
     choices,
@@ -38,7 +37,7 @@ from .requests import giant_request, large_array, large_image
 from .reruns import command_of, with_guard, with_setting
 from .starts import failed_start
 from .suspects import rank_suspects
-from .system_tools import more_host_memory
+from .system_tools import free_the_card, more_host_memory
 
 __all__ = ["Evidence", "explain_shortage"]
 
@@ -190,7 +189,7 @@ def _other_process(evidence: Evidence) -> Verdict | None:
             f"This process's tensors hold only {format_bytes(shortage.tensors or 0)} of the {format_bytes(used)} in "
             "use. Another process, or another engine in this one, most likely holds the rest."
         )
-    return Verdict(Cause.OTHER_PROCESS, reason, FREE_THE_CARD)
+    return Verdict(Cause.OTHER_PROCESS, reason, free_the_card(evidence))
 
 
 def _leak(evidence: Evidence) -> Verdict | None:
@@ -209,9 +208,9 @@ def _leak(evidence: Evidence) -> Verdict | None:
 def _outside_a_step(evidence: Evidence) -> Verdict | None:
     if is_loading(evidence.trace):
         reason = "The model was being loaded, so neither the batch nor an image is the cause: memory was short already. The likely reasons:"
-        fix = FREE_THE_CARD if evidence.on_gpu else more_host_memory(evidence)
+        fix = free_the_card(evidence) if evidence.on_gpu else more_host_memory(evidence)
         if not evidence.shortage.is_device_known:
-            fix = choices(f"On a card: {FREE_THE_CARD}", f"On a CPU: {fix}")
+            fix = choices(f"On a card: {free_the_card(evidence)}", f"On a CPU: {fix}")
     elif is_saving(evidence.trace):
         reason = (
             "A checkpoint was being saved, which needs a copy of the weights, and memory was nearly full already. "

@@ -8,10 +8,10 @@ from ..findings import Suspect
 from ..shortages import Reporter
 from ..terms import Cause
 from ..trainers.cases import Verdict
-from .advice import FREE_THE_CARD, choices, fewer_workers, offer, record_next_run
+from .advice import choices, fewer_workers, offer, record_next_run
 from .evidence import Evidence
 from .frames import is_loading, is_starting_a_process
-from .system_tools import more_host_memory
+from .system_tools import card_tool, free_the_card, more_host_memory
 
 __all__ = ["failed_start"]
 
@@ -61,7 +61,7 @@ def _share_in_use(evidence: Evidence) -> Verdict | None:
         return None
     reason = "vLLM takes a fixed share of the whole card when it starts, and other processes hold part of that."
     lower = "Or lower gpu-memory-utilization, to less than the share of the card that is free."
-    return Verdict(Cause.OTHER_PROCESS, reason, choices(FREE_THE_CARD, lower, _CONFIG))
+    return Verdict(Cause.OTHER_PROCESS, reason, choices(free_the_card(evidence), lower, _CONFIG))
 
 
 def _language_server(server: _Server, evidence: Evidence) -> Verdict | None:
@@ -72,16 +72,16 @@ def _language_server(server: _Server, evidence: Evidence) -> Verdict | None:
             f"{name} could not start. The model and its working memory left too little of {name}'s share of the card "
             "for the KV cache. No page had been read."
         )
-        higher = f"Raise {server.share}, as far as nvidia-smi shows that the card is free."
+        higher = f"Raise {server.share}, as far as {card_tool(evidence)} shows that the card is free."
         return Verdict(Cause.DEVICE_FULL, reason, choices(higher, smaller, _CONFIG))
     is_warming_up = server is _VLLM and reporter is Reporter.VLLM_WARM_UP
     if not (is_warming_up or (evidence.on_gpu and evidence.trace.mentions(server.signs))):
         return None
     if is_loading(evidence.trace):
         reason = f"{name} could not load the model's weights. The card is too small, or other processes hold it."
-        return Verdict(Cause.DEVICE_FULL, reason, FREE_THE_CARD)
+        return Verdict(Cause.DEVICE_FULL, reason, free_the_card(evidence))
     reason = f"{name}'s batch did not fit beside its model and its KV cache. No guard covers {name}."
-    lower = f"Lower {server.share}, which makes the cache smaller, and check the card with nvidia-smi."
+    lower = f"Lower {server.share}, which makes the cache smaller, and check the card with {card_tool(evidence)}."
     return Verdict(Cause.DEVICE_FULL, reason, choices(smaller, lower, _CONFIG))
 
 
@@ -94,7 +94,7 @@ def _tensorrt(evidence: Evidence) -> Verdict | None:
     )
     fix = choices(
         "Lower the largest of TensorRT's dynamic shapes, its batch size or its workspace. Then delete the cached engine.",
-        f"Build the engine on an empty card: {FREE_THE_CARD}",
+        f"Build the engine on an empty card: {free_the_card(evidence)}",
         "Or turn TensorRT and high-performance inference off. paddle_memsafe.enable() guards plain Paddle Inference.",
     )
     return Verdict(Cause.DEVICE_FULL, reason, fix)

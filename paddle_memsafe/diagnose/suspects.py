@@ -8,7 +8,7 @@ from ..terms import Cause, Phase
 from .advice import FIRST_STEPS, TAKE_TURNS, dry_run, fewer_workers, find_outliers, lower_batch, smaller_input
 from .evidence import Evidence
 from .frames import is_in_loader, is_loading, is_saving
-from .system_tools import free_memory_tool, process_list_tool
+from .system_tools import card_tool, free_memory_tool, process_list_tool
 
 __all__ = ["rank_suspects"]
 
@@ -77,7 +77,7 @@ def _arena(evidence: Evidence) -> list[Suspect]:
 
 def _neighbours(evidence: Evidence) -> Suspect:
     if evidence.on_gpu:
-        check = "With your program stopped, nvidia-smi should show an empty card."
+        check = f"With your program stopped, {card_tool(evidence)} should show an empty card."
         return Suspect(
             Cause.OTHER_PROCESS, "Another process, or what is left of an earlier run, holds the card.", check
         )
@@ -90,7 +90,7 @@ def _neighbours(evidence: Evidence) -> Suspect:
 
 
 def _copies(evidence: Evidence) -> Suspect:
-    monitor = "nvidia-smi" if evidence.on_gpu else process_list_tool(evidence)
+    monitor = card_tool(evidence) if evidence.on_gpu else process_list_tool(evidence)
     check = f"Load each model once, in one process, and see what {monitor} then shows."
     return Suspect(
         Cause.DEVICE_FULL, "The models are loaded again for each request or process, or are too large.", check
@@ -112,7 +112,7 @@ def _leak(evidence: Evidence) -> Suspect:
     if evidence.live:
         check = "paddle-memsafe report FOLDER --html report.html draws memory over time."
     else:
-        monitor = "nvidia-smi -l 60" if evidence.on_gpu else free_memory_tool(evidence, repeating=True)
+        monitor = card_tool(evidence) if evidence.on_gpu else free_memory_tool(evidence, repeating=True)
         check = f"A recorded run warns of it within minutes. So does a steady rise in {monitor}"
     return Suspect(Cause.LEAK, "Memory leaks. It then fails after about the same time in each run.", check)
 

@@ -1,13 +1,29 @@
-"""Names the tools of the system where a run was: Linux, a container or Windows."""
+"""Names the tools of the system where a run was: Linux, a container or Windows, and those of its card."""
 
 from __future__ import annotations
 
 from ..terms import Container
 from .evidence import Evidence
 
-__all__ = ["free_memory_tool", "how_it_ended", "more_host_memory", "process_list_tool"]
+__all__ = ["card_tool", "free_memory_tool", "free_the_card", "how_it_ended", "more_host_memory", "process_list_tool"]
 
 _TASK_MANAGER = "Task Manager's Committed memory"
+_CARD_TOOLS = {  # the command that shows a card's memory, and the variable that chooses a card
+    None: ("nvidia-smi", "CUDA_VISIBLE_DEVICES"),
+    "npu": ("npu-smi info", "ASCEND_RT_VISIBLE_DEVICES"),
+    "mlu": ("cnmon", "MLU_VISIBLE_DEVICES"),
+    "xpu": ("xpu-smi", "XPU_VISIBLE_DEVICES"),
+    "rocm": ("rocm-smi (hy-smi on a DCU)", "HIP_VISIBLE_DEVICES"),
+}
+
+
+def card_tool(evidence: Evidence) -> str:
+    return _CARD_TOOLS[evidence.shortage.card_family][0]
+
+
+def free_the_card(evidence: Evidence) -> str:
+    tool, variable = _CARD_TOOLS[evidence.shortage.card_family]
+    return f"{tool}, then stop the others or choose a free card with {variable}."
 
 
 def free_memory_tool(evidence: Evidence, repeating: bool = False) -> str:

@@ -66,6 +66,23 @@ def test_the_device_of_each_wording(log, device):
     assert [finding.details["device"] for finding in findings_in(log)] == [device]
 
 
+@pytest.mark.parametrize(
+    ("log", "tool"),
+    [
+        ("Cannot allocate 2.0MB in npu:0, available 1.0MB, total 32.0GB, used 31.9GB.", "npu-smi"),
+        ("ACL error, the error code is : 207001.", "npu-smi"),
+        ("XPU Error <-705>, Device memory not enough", "xpu-smi"),
+        ("MLU CNRT error(100100), cnrtErrorNoMem", "cnmon"),
+        ("(External) Hip error(2), out of memory.", "rocm-smi"),
+        ("(External) CUDA error(2), out of memory.", "nvidia-smi"),
+    ],
+)
+def test_advice_names_the_tool_of_the_card(log, tool):
+    (finding,) = findings_in(log)
+    advice = repr(finding)
+    assert {each for each in ("npu-smi", "xpu-smi", "cnmon", "rocm-smi", "nvidia-smi") if each in advice} == {tool}
+
+
 CASES = [
     # Engines.
     (POOL, "other-process", "20.0 GiB", "batch"),

@@ -77,7 +77,7 @@ def large_page(folder):
     shutil.copy(ocr_project.TOOL, folder)
     console.print("Asking dry-run whether a training that validates on this page would fit with no guard ...")
     words = ["--set", "oversize=off", ocr_project.TOOL.name, "train", "-c", "job.yml"]
-    console.print(python(*CLI, "dry-run", *words, cwd=folder, cap=CAP).out)
+    console.print(python(*CLI, "dry-run", *words, cwd=folder, cap=CAP).out, soft_wrap=True)
     case = Case(f"{width}x{height}", partial(ocr_project.run_tool, folder, "eval", cap=CAP), stock_fails=True)
     compare(f"PaddleOCR's tools/eval.py, a small text detector, {format_bytes(CAP)} cap", "hmean", [case])
 

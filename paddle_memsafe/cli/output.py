@@ -23,9 +23,10 @@ def emit(page: Page, args: argparse.Namespace, inputs: Iterable[str | Path] = ()
     """Show and write `page`, never over one of `inputs`. Returns the exit status: 1 if it holds an error."""
     if args.json == args.html is not None:
         raise MemSafeError(f"--json and --html cannot both go to {args.json}")
-    with_secrets, page = page, page.masked()
     if "-" not in (args.json, args.html):
-        terminal.show(with_secrets if is_on_screen(sys.stdout) else page, Console(highlight=False))
+        terminal.show(page, Console(highlight=False), hides_secrets=not is_on_screen(sys.stdout))
+    if args.json or args.html:
+        page = page.masked()
     inputs = list(inputs)
     if args.json:
         _write(args.json, page.json_parts(), inputs)

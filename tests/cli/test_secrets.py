@@ -70,3 +70,10 @@ def test_a_fix_on_the_users_own_screen_is_whole(tmp_path):
     (tmp_path / "x.py").write_text(FAILS.format(REFUSED))
     screen = pexpect.spawn(sys.executable, ["x.py", *SECRETS], cwd=tmp_path, encoding="utf-8", timeout=120).read()
     assert f"--set budget=auto x.py {' '.join(SECRETS)}" in screen
+
+
+def test_every_finding_that_a_scan_prints(tmp_path):
+    (tmp_path / "labels.txt").write_text("".join(f"{n}.jpg?token=Zq81x-{n}\t[]\n" for n in range(8)))
+    shown = python(*CLI, "scan", "--images", ".", "--labels", "labels.txt", cwd=tmp_path).out
+    assert "Zq81x" not in shown
+    assert "4.jpg?token=MASKED" in shown

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from paddle_memsafe.findings import Finding
 from paddle_memsafe.masking import masked, masked_words, secrets_in
 
 SECRET = "Zq81x-77"
@@ -48,3 +49,11 @@ def test_ordinary_options_stay():
         "-o use_token=true sort_key=area Loss.key=head_out keypoint=17 bypass=1 weights=https://example.invalid:80/a"
     )
     assert (masked(line), masked_words(line.split())) == (line, line.split())
+
+
+def test_only_a_finding_with_a_secret_is_copied():
+    """Copies of a scan's million findings would double its memory."""
+    plain = Finding("bad-label", "error", "It is empty.", "Remove it.", "a.jpg", details={"options": ["epoch=3"]})
+    assert plain.masked() is plain
+    secret = Finding("bad-label", "error", "It is empty.", "Remove it.", details={"options": [f"api_key={SECRET}"]})
+    assert secret.masked().details == {"options": ["api_key=MASKED"]}

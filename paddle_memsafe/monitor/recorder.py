@@ -101,8 +101,7 @@ class Recorder:
         self._running = threading.Lock()  # held until `stop`; waiting on a bare lock is cheaper than on an Event
         self._reading_messages = threading.RLock()
         self._step: Step | None = None
-        self._failed_step: Step | None = None
-        """Memory ran out in it. Its rise has a post-mortem, and is no spike that passed."""
+        self._may_be_spike = True
         self._steps_in_phase: dict[str, int] = {}
         self._unanalysed: list[Boundary] = []
         self._finding_cards = threading.Lock()
@@ -154,7 +153,8 @@ class Recorder:
         now = self._stepped_at = time.monotonic()
         begun = self._step = Step(phase, number, epoch, shape, samples[:_MAX_SAMPLES])
         writer.add_step(begun, baseline, peaks)
-        self._unanalysed.append((None if ended is self._failed_step else ended, transient, begun, baseline))
+        self._unanalysed.append((ended if self._may_be_spike else None, transient, begun, baseline))
+        self._may_be_spike = True
         if len(self._unanalysed) >= _STEPS_ANALYSED_AT_ONCE or now - self._analysed_at > 1:
             self._analyse(now)
 
@@ -165,9 +165,13 @@ class Recorder:
         if ended:
             peaks, transient = self._steps.end_step()
             self.journal.add(Pause(self._steps.baseline, peaks))
-            if ended is not self._failed_step:
+            if self._may_be_spike:
                 self._unanalysed.append((ended, transient, None, self._steps.baseline))
             self._analyse(time.monotonic())
+
+    def excuse_step(self) -> None:
+        """Seek no spike in the current step. Its rise has a post-mortem, or may be that of another thread's call."""
+        self._may_be_spike = False
 
     @never_raises
     def report(self, finding: Finding, already_logged: bool = False) -> None:
@@ -188,7 +192,7 @@ class Recorder:
         sizes, system = self._view_of(failed_card)
         process = ProcessState(sizes, self._steps.gpu_limit(), self._evidence(), self.journal.findings)
         if finding := explain_error(error, step or self._step, process, system):
-            self._failed_step = step or self._step
+            self.excuse_step()
             self.journal.report(finding, already_logged)
 
     @never_raises

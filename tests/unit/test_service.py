@@ -7,6 +7,8 @@ from paddle_memsafe import enable, paste_masks_rle, watch
 from paddle_memsafe.masks.stack import LazyMasks
 from paddle_memsafe.runtime import service_recording
 from paddle_memsafe.runtime.service import service
+from paddle_memsafe.sizes import GIB
+from tests.support.process import python
 from tests.support.reports import as_json, lines, only
 from tests.support.threads import in_threads
 
@@ -37,6 +39,41 @@ def test_a_post_mortem_names_its_own_call_and_the_service_goes_on(tmp_path):
         raise MemoryError
     output = as_json("report", tmp_path)
     assert (only(output, "oom")["sample"], output["state"]) == ("large.png", "running")
+
+
+SPIKE = """
+import sys, threading, numpy, paddle_memsafe
+from paddle_memsafe.runtime.service import service
+
+paddle_memsafe.enable(log_dir=".")
+small_began, large_ended = threading.Event(), threading.Event()
+
+def call(name, work=lambda: None):
+    service().note_file(name)
+    with service().call():
+        service().begin_step([1, 3, 32, 32])
+        work()
+
+small = threading.Thread(target=call, args=("small.png", lambda: (small_began.set(), large_ended.wait())))
+
+def large():
+    if sys.argv[1] == "overlapping":
+        small.start()
+        small_began.wait()
+    numpy.ones(300 << 20, numpy.uint8)
+
+for _ in range(5):
+    call("usual.png")
+call("large.png", large)
+large_ended.set()
+"""
+
+
+@pytest.mark.parametrize(("calls", "blamed"), [("alone", ["large.png"]), ("overlapping", [])])
+def test_a_spike_is_not_laid_to_another_threads_file(tmp_path, calls, blamed):
+    run = python("-c", SPIKE, calls, cwd=tmp_path, cap=2 * GIB)
+    assert run.status == 0, run.err
+    assert [found["sample"] for found in lines(tmp_path, "finding") if found["code"] == "spike"] == blamed
 
 
 def test_a_leak_is_found(tmp_path, capsys):

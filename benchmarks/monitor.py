@@ -53,15 +53,20 @@ def million(folder):
     return sizes[1] - sizes[0], (time.perf_counter() - start) / 1e6
 
 
+def parse_lines(record):
+    with record.open() as lines:
+        return sum(len(json.loads(line)) for line in lines)
+
+
 def main():
     with tempfile.TemporaryDirectory() as short, tempfile.TemporaryDirectory() as long:
         step, inside, sampling = overhead(short)
         added = inside + sampling
         growth, per_call = million(long)
         (record,) = Path(long).iterdir()
-        with record.open() as lines:
-            (parse,) = best_times(lambda: sum(len(json.loads(line)) for line in lines), rounds=1)
-        (report,) = best_times(lambda: python(*CLI, "report", long, "--html", f"{short}/r.html"), rounds=1)
+        parse, report = best_times(
+            lambda: parse_lines(record), lambda: python(*CLI, "report", long, "--html", f"{short}/r.html"), rounds=3
+        )
         rows = [
             (f"Added to a 30 ms step (here {step * 1e3:.0f} ms)", f"{added:.2%}", "1%"),
             ("...of which the sampling thread", f"{sampling:.2%}", ""),

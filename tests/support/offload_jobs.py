@@ -3,6 +3,7 @@
 Under `paddle-memsafe run` they are offloaded. Otherwise they are stock.
 """
 
+import gc
 import hashlib
 import json
 import signal
@@ -132,7 +133,6 @@ def interrupted():
 def two_results():
     """Nothing can move. The small result settles in an idle chunk, and the large one fits only without that chunk."""
     x = paddle.ones([10, 1 << 18])
-    paddle.device.cuda.empty_cache()
     paddle.ones([8, 1 << 18])
     return {"result": [part.shape for part in paddle.split(x, [1, 9])]}
 
@@ -165,5 +165,13 @@ JOBS = {
     "interrupted": lambda: error_of(interrupted),
 }
 
+
+def on_an_empty_card(job):
+    """Until they are collected, an earlier job's weights can keep a large chunk reserved."""
+    gc.collect()
+    paddle.device.cuda.empty_cache()
+    return job()
+
+
 if __name__ == "__main__":
-    print("RESULT", json.dumps({name: JOBS[name]() for name in sys.argv[1:]}))
+    print("RESULT", json.dumps({name: on_an_empty_card(JOBS[name]) for name in sys.argv[1:]}))

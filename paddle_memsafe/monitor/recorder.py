@@ -102,6 +102,7 @@ class Recorder:
         self._reading_messages = threading.RLock()
         self._step: Step | None = None
         self._may_be_spike = True
+        """False if the current step's rise has a post-mortem, or may be that of another thread's call."""
         self._steps_in_phase: dict[str, int] = {}
         self._unanalysed: list[Boundary] = []
         self._finding_cards = threading.Lock()
@@ -138,8 +139,15 @@ class Recorder:
         self._thread.start()
 
     @never_raises
-    def step(self, phase: str, epoch: int | None, samples: Sequence[SampleName], shape: Sequence[int] | None) -> None:
-        """A step begins, and the one before it ends."""
+    def step(
+        self,
+        phase: str,
+        epoch: int | None,
+        samples: Sequence[SampleName],
+        shape: Sequence[int] | None,
+        overlaps: bool = False,
+    ) -> None:
+        """A step begins, and the one before it ends. If it `overlaps` a running call, neither can be a spike."""
         writer = self.journal.writer
         if not writer:
             return
@@ -153,8 +161,8 @@ class Recorder:
         now = self._stepped_at = time.monotonic()
         begun = self._step = Step(phase, number, epoch, shape, samples[:_MAX_SAMPLES])
         writer.add_step(begun, baseline, peaks)
-        self._unanalysed.append((ended if self._may_be_spike else None, transient, begun, baseline))
-        self._may_be_spike = True
+        self._unanalysed.append((ended, transient, self._may_be_spike and not overlaps, begun, baseline))
+        self._may_be_spike = not overlaps
         if len(self._unanalysed) >= _STEPS_ANALYSED_AT_ONCE or now - self._analysed_at > 1:
             self._analyse(now)
 
@@ -166,12 +174,8 @@ class Recorder:
             peaks, transient = self._steps.end_step()
             self.journal.add(Pause(self._steps.baseline, peaks))
             if self._may_be_spike:
-                self._unanalysed.append((ended, transient, None, self._steps.baseline))
+                self._unanalysed.append((ended, transient, True, None, self._steps.baseline))
             self._analyse(time.monotonic())
-
-    def excuse_step(self) -> None:
-        """Seek no spike in the current step. Its rise has a post-mortem, or may be that of another thread's call."""
-        self._may_be_spike = False
 
     @never_raises
     def report(self, finding: Finding, already_logged: bool = False) -> None:
@@ -192,7 +196,7 @@ class Recorder:
         sizes, system = self._view_of(failed_card)
         process = ProcessState(sizes, self._steps.gpu_limit(), self._evidence(), self.journal.findings)
         if finding := explain_error(error, step or self._step, process, system):
-            self.excuse_step()
+            self._may_be_spike = False
             self.journal.report(finding, already_logged)
 
     @never_raises
@@ -354,7 +358,7 @@ class Recorder:
         seconds, file_bytes = now - self._analysed_at, self._steps.file_bytes()
         for finding in self._analyzer.analyse(boundaries, seconds, worker_bytes, file_bytes):
             self.journal.report(finding)
-        transient = {series: max(sizes.get(series, 0) for _, sizes, _, _ in boundaries) for series in boundaries[-1][1]}
+        transient = {series: max(sizes.get(series, 0) for _, sizes, *_ in boundaries) for series in boundaries[-1][1]}
         self.room_near_end = self._analyzer.leaks.room_if_near_end(transient)
         write_scalars = self.scalar_writer
         if write_scalars and now - self._scalars_written_at >= 1:

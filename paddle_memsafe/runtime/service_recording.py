@@ -57,11 +57,7 @@ class ServiceRecording:
     def begin(self, sample: SampleName | None, shape: Sequence[int] | None) -> Step | None:
         with self._lock:
             recorder = self.recorder or self._start()
-            if self._running:  # the call that is running, and then this one
-                recorder.excuse_step()
-            recorder.step(Phase.PREDICT, None, [] if sample is None else [sample], shape)
-            if self._running:
-                recorder.excuse_step()
+            recorder.step(Phase.PREDICT, None, [] if sample is None else [sample], shape, overlaps=self._running > 0)
             self._running += recorder.current_step is not None
             return recorder.current_step
 

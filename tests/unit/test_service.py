@@ -85,6 +85,15 @@ def test_a_leak_is_found(tmp_path, capsys):
     assert only(as_json("report", tmp_path), "leak")["holder"] == "results[...]"
 
 
+def test_a_leak_among_overlapping_calls_has_its_time_left(tmp_path):
+    enable(log_dir=tmp_path)
+    results = []
+    with service().call():
+        service().begin_step([1, 3, 32, 32])
+        in_threads(lambda: [(call(), results.append(np.ones(1 << 20, np.uint8))) for _ in range(220)])
+    assert "seconds_left" in only(as_json("report", tmp_path), "leak")
+
+
 def test_a_loop_around_the_calls_keeps_its_own_steps(tmp_path):
     enable(log_dir=tmp_path)
     with watch() as run:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from paddle_memsafe import BudgetError, enable, last_call, metrics
+from paddle_memsafe.probes.heap import trim_heap
 from paddle_memsafe.runtime.service import service
 from paddle_memsafe.sizes import MIB
 from paddle_memsafe.terms import Refusal
@@ -43,6 +44,7 @@ def test_all_the_pages_of_a_generator_are_one_call_of_their_thread(tmp_path):
     seen = []
     in_threads(lambda: seen.append(last_call()))
     assert seen == [None]
+    trim_heap()  # the freed tensors stay resident if they lay in a hole that an earlier test left
     with pytest.raises(KeyError), service().call():
         raise KeyError
     assert (last_call().exact, last_call().adjustments, last_call().waited) == (True, (), 0)

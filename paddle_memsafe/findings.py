@@ -96,8 +96,8 @@ class Finding:
         fix, details = masked(self.fix), masked_data(self.details)
         if fix != self.fix or details.get("suspects") != self.details.get("suspects"):
             fix += f"\nPut your own value in place of {MASK}."
-        without = replace(self, message=masked(self.message), fix=fix, sample=masked_data(self.sample), details=details)
-        return self if without == self else without  # a million findings may share their details
+        cleaned = replace(self, message=masked(self.message), fix=fix, sample=masked_data(self.sample), details=details)
+        return self if cleaned == self else cleaned  # a million findings may share their details
 
     def __str__(self) -> str:
         sample = "" if self.sample is None else f" [{self.sample}]"
